@@ -2,6 +2,8 @@
 //!
 //! Byte by byte, the shard at position `p` holds the value at `p` of the one polynomial that passes through the data.
 
+#[cfg(target_arch = "x86_64")]
+mod butterfly;
 mod field;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -16,6 +18,16 @@ use self::path::Path;
 use crate::{Backend, Error, Implementation};
 
 const MAX_SHARDS: usize = 256;
+
+static POSITIONS: [u8; MAX_SHARDS] = {
+    let mut positions = [0; MAX_SHARDS];
+    let mut at = 0;
+    while at < MAX_SHARDS {
+        positions[at] = at as u8;
+        at += 1;
+    }
+    positions
+};
 
 /// An erasure code in which any `data` of the `data + parity` shards give back all the others.
 ///
@@ -35,8 +47,7 @@ impl ReedSolomon {
             let limits = format!("at least 1 data shard and at most {MAX_SHARDS} in all");
             return Err(Error::Geometry(format!("{data}+{parity} is outside the limits of {limits}")));
         }
-        let nodes: Vec<u8> = (0..=u8::MAX).take(data).collect();
-        let parity_rows = field::interpolation_rows(&nodes, (0..=u8::MAX).skip(data).take(parity));
+        let parity_rows = field::interpolation_rows(&POSITIONS[..data], POSITIONS[data..][..parity].iter().copied());
         Ok(Self { data, parity, parity_rows, path: Path::choose(backend)? })
     }
 
@@ -47,7 +58,10 @@ impl ReedSolomon {
     pub fn encode(&self, data: &[&[u8]], parity: &mut [&mut [u8]]) {
         assert_eq!((data.len(), parity.len()), (self.data, self.parity), "wrong numbers of shards");
         assert!(have_one_length(data, parity), "shards differ in length");
-        (self.path.combine)(&self.parity_rows, data, parity);
+        let (from, to) = POSITIONS[..self.data + self.parity].split_at(self.data);
+        if !(self.path.shortcut)(from, to, data, parity) {
+            (self.path.combine)(&self.parity_rows, data, parity);
+        }
     }
 
     /// Overwrites each `wanted` shard, data or parity, given exactly `data` distinct others. Each comes with its
@@ -60,13 +74,15 @@ impl ReedSolomon {
         if let Some(twice) = (0..nodes.len()).find(|&at| nodes[..at].contains(&nodes[at])) {
             return Err(Error::Geometry(format!("shard {} is given twice", nodes[twice])));
         }
-        let rows = field::interpolation_rows(&nodes, self.points(wanted)?.into_iter());
+        let targets = self.points(wanted)?;
         let inputs: Vec<&[u8]> = present.iter().map(|&(_, shard)| shard).collect();
         let mut outputs: Vec<&mut [u8]> = wanted.iter_mut().map(|(_, shard)| &mut **shard).collect();
         if !have_one_length(&inputs, &outputs) {
             return Err(Error::Geometry("shards differ in length".to_owned()));
         }
-        (self.path.combine)(&rows, &inputs, &mut outputs);
+        if !(self.path.shortcut)(&nodes, &targets, &inputs, &mut outputs) {
+            (self.path.combine)(&field::interpolation_rows(&nodes, targets.into_iter()), &inputs, &mut outputs);
+        }
         Ok(())
     }
 

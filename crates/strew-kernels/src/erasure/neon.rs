@@ -42,8 +42,13 @@ impl Simd for Neon {
 
     #[inline]
     #[target_feature(enable = "neon")]
-    unsafe fn difference(a: uint8x16_t, b: uint8x16_t) -> Self::Operand {
-        let bytes = veorq_u8(a, b);
+    unsafe fn add(a: uint8x16_t, b: uint8x16_t) -> uint8x16_t {
+        veorq_u8(a, b)
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn operand(bytes: uint8x16_t) -> Self::Operand {
         [vandq_u8(bytes, vdupq_n_u8(0x0f)), vshrq_n_u8::<4>(bytes)]
     }
 
@@ -60,8 +65,8 @@ impl Simd for Neon {
     }
 
     #[target_feature(enable = "neon")]
-    unsafe fn sweep<const ROWS: usize>(group: &mut Group<'_, '_, Self>, range: Range<usize>) {
+    unsafe fn sweep<const ROWS: usize>(group: &mut Group<'_, '_, Self>, range: Range<usize>, streams: bool) {
         // SAFETY: the caller's promise is the same.
-        unsafe { simd::sweep::<Self, ROWS>(group, range) }
+        unsafe { simd::sweep::<Self, ROWS>(group, range, streams) }
     }
 }

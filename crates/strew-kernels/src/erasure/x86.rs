@@ -5,14 +5,21 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
+use super::butterfly::{self, Butterflies, Shift};
 use super::field;
 use super::simd::{self, Group, NIBBLE_TABLES, NibbleTables, Simd};
 use crate::backend::x86_has;
+
+/// The best on a Skylake Xeon.
+const FAR_AHEAD: [usize; 2] = [1024, 1024];
+/// The best on Zen 4. GFNI leaves the loop waiting for the cache, where lines that come early push out others.
+const INPUTS_JUST_AHEAD: [usize; 2] = [384, 0];
 
 /// Implements [`Simd`] from the few expressions in which instruction sets differ.
 macro_rules! instruction_set {
     (
         $name:ident, features: [$($feature:tt),+], rows: $rows:literal, vector: $vector:ty, xor: $xor:ident,
+        stream: $stream:ident, prefetch: $prefetch:expr,
         weights: $weights:ident of $weight:ty,
         operand: $operand:ty = |$bytes:ident| $split:expr,
         multiply_add: |$sum:ident, $parts:pat_param, $by:ident| $multiply_add:expr,
@@ -22,6 +29,7 @@ macro_rules! instruction_set {
         impl Simd for $name {
             const BYTES: usize = size_of::<$vector>();
             const ROWS: usize = $rows;
+            const PREFETCH_BYTES: [usize; 2] = $prefetch;
             type Vector = $vector;
             type Operand = $operand;
             type Weight = $weight;
@@ -56,8 +64,25 @@ macro_rules! instruction_set {
 
             #[inline]
             $(#[target_feature(enable = $feature)])+
-            unsafe fn difference(a: $vector, b: $vector) -> $operand {
-                let $bytes = $xor(a, b);
+            unsafe fn stream(to: *mut u8, vector: $vector) {
+                // SAFETY: the caller vouches for an aligned vector's worth of bytes, and for the fence.
+                unsafe { $stream(to.cast(), vector) }
+            }
+
+            fn end_streams() {
+                // SAFETY: every x86-64 CPU has it.
+                unsafe { _mm_sfence() }
+            }
+
+            #[inline]
+            $(#[target_feature(enable = $feature)])+
+            unsafe fn add(a: $vector, b: $vector) -> $vector {
+                $xor(a, b)
+            }
+
+            #[inline]
+            $(#[target_feature(enable = $feature)])+
+            unsafe fn operand($bytes: $vector) -> $operand {
                 $split
             }
 
@@ -68,9 +93,9 @@ macro_rules! instruction_set {
             }
 
             $(#[target_feature(enable = $feature)])+
-            unsafe fn sweep<const ROWS: usize>(group: &mut Group<'_, '_, Self>, range: Range<usize>) {
+            unsafe fn sweep<const ROWS: usize>(group: &mut Group<'_, '_, Self>, range: Range<usize>, streams: bool) {
                 // SAFETY: the caller's promise is the same.
-                unsafe { simd::sweep::<Self, ROWS>(group, range) }
+                unsafe { simd::sweep::<Self, ROWS>(group, range, streams) }
             }
         }
     };
@@ -78,6 +103,7 @@ macro_rules! instruction_set {
 
 instruction_set! {
     Ssse3, features: ["ssse3"], rows: 4, vector: __m128i, xor: _mm_xor_si128,
+    stream: _mm_stream_si128, prefetch: FAR_AHEAD,
     weights: NIBBLE_TABLES of NibbleTables,
     operand: [__m128i; 2] = |bytes| {
         let nibble = _mm_set1_epi8(0x0f);
@@ -92,6 +118,7 @@ instruction_set! {
 
 instruction_set! {
     Avx2, features: ["avx2"], rows: 4, vector: __m256i, xor: _mm256_xor_si256,
+    stream: _mm256_stream_si256, prefetch: FAR_AHEAD,
     weights: NIBBLE_TABLES of NibbleTables,
     operand: [__m256i; 2] = |bytes| {
         let nibble = _mm256_set1_epi8(0x0f);
@@ -106,6 +133,7 @@ instruction_set! {
 
 instruction_set! {
     Avx512, features: ["avx512f", "avx512bw"], rows: 8, vector: __m512i, xor: _mm512_xor_si512,
+    stream: _mm512_stream_si512, prefetch: FAR_AHEAD,
     weights: NIBBLE_TABLES of NibbleTables,
     operand: [__m512i; 2] = |bytes| {
         let nibble = _mm512_set1_epi8(0x0f);
@@ -121,6 +149,7 @@ instruction_set! {
 
 instruction_set! {
     GfniAvx2, features: ["gfni", "avx2"], rows: 4, vector: __m256i, xor: _mm256_xor_si256,
+    stream: _mm256_stream_si256, prefetch: INPUTS_JUST_AHEAD,
     weights: BIT_MATRICES of i64,
     operand: __m256i = |bytes| bytes,
     multiply_add: |sum, bytes, weight| {
@@ -130,11 +159,28 @@ instruction_set! {
 
 instruction_set! {
     GfniAvx512, features: ["gfni", "avx512f", "avx512bw"], rows: 8, vector: __m512i, xor: _mm512_xor_si512,
+    stream: _mm512_stream_si512, prefetch: INPUTS_JUST_AHEAD,
     weights: BIT_MATRICES of i64,
     operand: __m512i = |bytes| bytes,
     multiply_add: |sum, bytes, weight| {
         _mm512_xor_si512(sum, _mm512_gf2p8affine_epi64_epi8::<0>(bytes, _mm512_set1_epi64(*weight)))
     },
+}
+
+impl Butterflies for Avx512 {
+    #[target_feature(enable = "avx512f,avx512bw")]
+    unsafe fn butterflies(shift: &Shift<Self>, range: Range<usize>, streams: bool) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { butterfly::sweep(shift, range, streams) }
+    }
+}
+
+impl Butterflies for GfniAvx512 {
+    #[target_feature(enable = "gfni,avx512f,avx512bw")]
+    unsafe fn butterflies(shift: &Shift<Self>, range: Range<usize>, streams: bool) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { butterfly::sweep(shift, range, streams) }
+    }
 }
 
 #[inline(always)]

@@ -37,15 +37,41 @@ fn assert_recovers(code: &ReedSolomon, shards: &[Vec<u8>], kept: &[usize], lost:
 #[test]
 fn every_path_equals_the_portable_one_at_every_boundary() {
     let backends = backends("erasure boundaries");
-    let bytes = noise(200_000);
+    let bytes = noise(300_000);
     let stripes = [4096, 16_384, 16_384 + 64, 32_768].into_iter().flat_map(|length| length - 1..=length + 1);
     for shard_bytes in (0..=390).chain(stripes) {
-        for (offset, data, parity) in [(0, 2, 1), (16, 3, 9), (shard_bytes % 64, 1, 2)] {
+        for (offset, data, parity) in [(0, 2, 1), (16, 3, 9), (shard_bytes % 64, 1, 2), (shard_bytes % 64, 8, 8)] {
             let aligned = &bytes[bytes.as_ptr().align_offset(64)..];
             let data = slices(&aligned[offset..], data, shard_bytes);
             let expected = encode(&data, parity, Backend::Portable);
             for &backend in &backends {
                 assert!(encode(&data, parity, backend) == expected, "{backend}, {shard_bytes} bytes at {offset}");
+            }
+        }
+    }
+}
+
+/// From 64 MiB in all, outputs that are aligned like the first input are written past the cache.
+#[test]
+fn every_path_equals_the_portable_one_on_shards_that_outgrow_the_cache() {
+    for (data, parity) in [(2, 6), (8, 8)] {
+        let stride = (64 << 20) / (data + parity) + 256;
+        let (bytes, mut buffer) = (noise(4099).repeat(stride / 4099 + 2), vec![0; parity * stride + 128]);
+        let (shard_bytes, input) = (stride - 99, &bytes[bytes.as_ptr().align_offset(64) + 5..]);
+        let shards: Vec<_> = (0..data).map(|shard| &input[shard * 100..][..shard_bytes]).collect();
+        // The data repeats, and so does its parity.
+        let period = encode(&shards.iter().map(|shard| &shard[..4099]).collect::<Vec<_>>(), parity, Backend::Portable);
+        let is_right =
+            |(shard, period): (&&mut [u8], &Vec<u8>)| shard.chunks(4099).all(|part| period.starts_with(part));
+        for backend in backends("erasure of large shards").into_iter().filter(|backend| *backend != Backend::Portable) {
+            for offset in [5, 6] {
+                buffer.fill(0xa5);
+                let start = buffer.as_ptr().align_offset(64) + offset;
+                let strides = buffer[start..].chunks_exact_mut(stride);
+                let (mut outputs, guards): (Vec<_>, Vec<_>) = strides.map(|it| it.split_at_mut(shard_bytes)).unzip();
+                ReedSolomon::new(data, parity, backend).unwrap().encode(&shards, &mut outputs);
+                assert!(outputs.iter().zip(&period).all(is_right), "{backend}, {data}+{parity} at {offset}");
+                assert!(guards.iter().all(|guard| **guard == [0xa5; 99]));
             }
         }
     }
@@ -62,6 +88,22 @@ fn every_path_equals_the_portable_one_in_every_geometry() {
         for &backend in &backends {
             assert!(encode(&shards, parity, backend) == expected, "{backend}, {data}+{parity}");
         }
+    }
+}
+
+/// Some paths go from one aligned run of eight positions to another without the matrix.
+#[test]
+fn any_eight_neighbours_give_any_other_eight() {
+    let shards = all_shards(8, 248, 200);
+    let run = |first: usize| Vec::from_iter(first..first + 8);
+    for backend in backends("erasure by eights") {
+        let code = ReedSolomon::new(8, 248, backend).unwrap();
+        for (from, to) in
+            [0, 4, 8, 16, 104, 248].into_iter().flat_map(|from| (0..=248).step_by(4).map(move |to| (from, to)))
+        {
+            assert_recovers(&code, &shards, &run(from), &run(to));
+        }
+        assert_recovers(&code, &shards, &[8, 9, 10, 11, 12, 13, 15, 14], &run(0));
     }
 }
 
