@@ -99,7 +99,7 @@ pub struct Selection {
     /// The host's name in the snapshot [default: this machine's]
     #[arg(long, short = 'H')]
     host: Option<String>,
-    /// The compressor; `strew bench --list` shows them [default: zstd-3]
+    /// The compressor; `strew bench --list` shows them [default: zstd-3-lean]
     #[arg(long, value_name = "NAME")]
     pub compression: Option<String>,
 }

@@ -40,7 +40,7 @@ pub struct Tuning {
     /// Leave unfinished backups alone for this long; 0s is safe, and may make a running backup fail
     #[arg(long, value_name = "DURATION", default_value = "1d", value_parser = text::parse_duration)]
     grace: Duration,
-    /// The compressor for what is repacked [default: the profile's, or zstd-3]
+    /// The compressor for what is repacked [default: the profile's, or zstd-3-lean]
     #[arg(long, value_name = "NAME")]
     compression: Option<String>,
 }

@@ -1,7 +1,8 @@
 //! Makes keys: from a password, from another key, or from the system's generator.
 
-use argon2::{Algorithm, Argon2, Params, Version};
+use argon2::{Algorithm, Argon2, Block, Params, Version};
 use aws_lc_rs::hkdf;
+use rayon::iter::ParallelExtend;
 use zeroize::Zeroizing;
 
 use crate::{Error, Key};
@@ -39,8 +40,12 @@ pub fn from_password(password: &[u8], salt: &[u8; 32], cost: Cost) -> Result<Zer
     let failed = |cause| Error::Failed(format!("Argon2 failed: {cause}"));
     let params = Params::new(cost.memory_kib, cost.passes, cost.lanes, None).map_err(failed)?;
     let mut key = Zeroizing::new(Key::default());
+    let mut memory = Vec::new();
+    memory.try_reserve_exact(params.block_count()).map_err(|_| failed(argon2::Error::OutOfMemory))?;
+    // On one thread, touching fresh memory would be a third of the wait.
+    memory.par_extend(rayon::iter::repeat_n(Block::new(), params.block_count()));
     Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-        .hash_password_into(password, salt, &mut *key)
+        .hash_password_into_with_memory(password, salt, &mut *key, memory)
         .map_err(failed)?;
     Ok(key)
 }
@@ -56,10 +61,10 @@ pub fn derive(secret: &[u8], salt: &[u8], info: &[&[u8]]) -> Zeroizing<Key> {
     key
 }
 
-/// Fills `out` from the system's generator.
+/// Fills `out` from the system's generator. AWS-LC's own would first gather CPU jitter for 40 ms.
 ///
 /// # Panics
 /// If the system has no randomness to give, as nothing can be done safely without it.
 pub fn fill_random(out: &mut [u8]) {
-    aws_lc_rs::rand::fill(out).expect("the system's random generator works");
+    getrandom::fill(out).expect("the system's random generator works");
 }

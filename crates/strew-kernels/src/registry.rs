@@ -4,7 +4,7 @@ use crate::{Backend, Cipher, Codec, Compressor, Error, Hash, Key, Splitter, ciph
 
 pub const DEFAULT_SPLITTER: &str = "mincdc-1m";
 pub const DEFAULT_HASH: &str = "blake3-256";
-pub const DEFAULT_COMPRESSOR: &str = "zstd-3";
+pub const DEFAULT_COMPRESSOR: &str = "zstd-3-lean";
 pub const DEFAULT_CIPHER: &str = "aes256-gcm";
 
 type MakeSplitter = fn(usize, &Key, Backend) -> Box<dyn Splitter>;
@@ -43,6 +43,7 @@ const OTHER_HASHES: &[(&str, MakeHash)] = &[
 const COMPRESSORS: &[(&str, MakeCompressor)] = &[
     ("none", compress::none::new),
     ("zstd-1", || compress::zstd::new(1)),
+    ("zstd-3-lean", compress::zstd::lean),
     ("zstd-3", || compress::zstd::new(3)),
     ("zstd-8", || compress::zstd::new(8)),
     ("zstd-19", || compress::zstd::new(19)),

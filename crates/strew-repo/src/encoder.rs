@@ -9,6 +9,8 @@ use crate::format::pack::BlockDecoder;
 const SAMPLE_BYTES: usize = 1 << 10;
 const STRIDE_BYTES: usize = 64 << 10;
 const MIN_SAMPLES: usize = 4;
+/// Every so many of the samples are tried first, which settles most blocks that do compress.
+const FIRST_LOOK_STEP: usize = 16;
 
 /// One thread's compressor and its memory.
 pub(crate) struct BlockEncoder {
@@ -41,9 +43,14 @@ impl BlockEncoder {
         if self.compressor.codec() == Codec::None || plain.len() < MIN_SAMPLES * STRIDE_BYTES {
             return Ok(self.compressor.codec() != Codec::None);
         }
+        Ok(self.samples_shrink(plain, FIRST_LOOK_STEP)? || self.samples_shrink(plain, 1)?)
+    }
+
+    fn samples_shrink(&mut self, plain: &[u8], step: usize) -> Result<bool, Error> {
         self.samples.clear();
         plain
             .chunks_exact(STRIDE_BYTES)
+            .step_by(step)
             .for_each(|stride| self.samples.extend_from_slice(&stride[STRIDE_BYTES - SAMPLE_BYTES..]));
         self.compressor.compress(&self.samples, &mut self.compressed)?;
         Ok(self.compressed.len() < self.samples.len() - self.samples.len() / 128)

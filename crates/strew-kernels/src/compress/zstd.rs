@@ -1,6 +1,6 @@
 //! Zstandard, by the reference library.
 
-use zstd::zstd_safe::{self, CCtx, DCtx};
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
 use super::expect_length;
 use crate::library::UNKNOWN;
@@ -8,13 +8,30 @@ use crate::{Codec, Compressor, Error, Implementation};
 
 /// Each context is made at first use, as most callers need only one.
 struct Zstd {
-    level: i32,
+    parameters: Vec<CParameter>,
     encoder: Option<CCtx<'static>>,
     decoder: Option<DCtx<'static>>,
 }
 
 pub(crate) fn new(level: i32) -> Box<dyn Compressor> {
-    Box::new(Zstd { level, encoder: None, decoder: None })
+    with(vec![CParameter::CompressionLevel(level)])
+}
+
+/// Level 3 with match tables a quarter of the size, which stay in a core's own cache.
+pub(crate) fn lean() -> Box<dyn Compressor> {
+    with(vec![
+        CParameter::CompressionLevel(3),
+        CParameter::HashLog(15),
+        CParameter::ChainLog(14),
+        // A backup's whole block is in memory anyway.
+        CParameter::WindowLog(22),
+        // Only blocks of the full 128 KiB are searched for places to split, which takes more than it gives.
+        CParameter::MaxBlockSize((128 << 10) - 1),
+    ])
+}
+
+fn with(parameters: Vec<CParameter>) -> Box<dyn Compressor> {
+    Box::new(Zstd { parameters, encoder: None, decoder: None })
 }
 
 /// The level in `zstd-N` or `zstd-fast-N`; the latter is the program's `--fast=N`, a negative level.
@@ -33,7 +50,12 @@ impl Compressor for Zstd {
     fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
         out.clear();
         out.reserve_exact(zstd_safe::compress_bound(input.len()));
-        let written = self.encoder.get_or_insert_with(CCtx::create).compress(out, input, self.level);
+        let encoder = self.encoder.get_or_insert_with(CCtx::create);
+        // A failed call may have left a frame unfinished, and then no parameter could be set.
+        let written = encoder.reset(zstd_safe::ResetDirective::SessionOnly).and_then(|_| {
+            self.parameters.iter().try_for_each(|&parameter| encoder.set_parameter(parameter).map(drop))?;
+            encoder.compress2(out, input)
+        });
         written.map(drop).map_err(|code| Error::failed(zstd_safe::get_error_name(code)))
     }
 

@@ -49,6 +49,7 @@ fn parallel_pieces_join_at_every_boundary() {
 const COMPRESSED_SIZES: &[(&str, usize)] = &[
     ("none", 25000),
     ("zstd-1", 4018),
+    ("zstd-3-lean", 3741),
     ("zstd-3", 3742),
     ("zstd-8", 3554),
     ("zstd-19", 3142),

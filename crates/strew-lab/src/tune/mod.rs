@@ -24,13 +24,14 @@ use crate::bench::sampler::Sampler;
 use crate::bench::{Error, Progress};
 
 /// The compressors worth a trial, the default first. A backup uses every core, so parallel ones add nothing.
-const COMPRESSORS: [&str; 10] = [
+const COMPRESSORS: [&str; 11] = [
     registry::DEFAULT_COMPRESSOR,
     "none",
     "lz4",
     "s2-default",
     "zstd-fast-3",
     "zstd-1",
+    "zstd-3",
     "zstd-6",
     "zstd-9",
     "zstd-13",
@@ -38,7 +39,7 @@ const COMPRESSORS: [&str; 10] = [
 ];
 
 /// The first so many of them are close in speed, so each is timed twice.
-const QUICK_COMPRESSORS: usize = 6;
+const QUICK_COMPRESSORS: usize = 7;
 
 /// What to make the least of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
