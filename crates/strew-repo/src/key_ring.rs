@@ -9,7 +9,6 @@ use crate::format::keys::{Keys, Signer};
 use crate::format::records::{KeyRecord, Kind, Revocation, SnapshotRecord};
 use crate::format::sealed::Signed;
 use crate::index::Index;
-use crate::records::read_revocations;
 use crate::snapshots::by_prefix;
 use crate::unlock::MAX_KEYS;
 use crate::{Error, Repository, Timestamp};
@@ -147,9 +146,9 @@ impl Repository {
         Ok(())
     }
 
-    fn require_unrevoked(&self) -> Result<(), Error> {
-        let revoked = read_revocations(self.stores(), &self.keys).stops(&self.keys.signer().public);
-        if revoked { Err(Error::Revoked) } else { Ok(()) }
+    /// Asks the stores anew. One that cannot give a revocation is down afterwards, so count the stores next.
+    pub(crate) fn require_unrevoked(&self) -> Result<(), Error> {
+        if self.fresh_revocations().stops(&self.keys.signer().public) { Err(Error::Revoked) } else { Ok(()) }
     }
 
     /// The signer and the digest of every snapshot and index.
@@ -178,6 +177,7 @@ impl Repository {
             ));
         }
         self.require_unrevoked()?;
+        self.require_everything()?;
         if !self.revocations.is_final(&signer.public) {
             // From here on no backup of the key succeeds, so the list below misses none that did.
             self.decree(&Revocation { key: signer.public, kept: None })?;
@@ -187,6 +187,7 @@ impl Repository {
         }
         // Two keys that remove each other at once must not leave the repository without a key file.
         self.require_unrevoked()?;
+        self.require_everything()?;
         let files = files.iter().filter(|file| file.record.signer == signer);
         Ok((signer.id(), self.delete_replicas(files.flat_map(|file| &file.copies))))
     }

@@ -6,6 +6,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::os::fd::AsFd;
 
+use rustix::fs::{FileType, RawDir, RawDirEntry};
+
 /// Beyond this many bytes of names, sorted runs go to temporary files.
 const RUN_BYTES: usize = 16 << 20;
 /// About what a name costs in memory besides its bytes.
@@ -29,13 +31,14 @@ fn spill(names: &mut Vec<Vec<u8>>) -> io::Result<Run> {
 }
 
 impl SortedNames {
-    /// `seen` is shown each name as it is read.
-    pub fn read(dir: impl AsFd, mut seen: impl FnMut(&[u8])) -> io::Result<Self> {
+    /// `seen` is shown each name as it is read, and its type where the file system lists that.
+    pub fn read(dir: impl AsFd, mut seen: impl FnMut(&[u8], FileType)) -> io::Result<Self> {
         let mut buffer = Vec::with_capacity(32 << 10);
-        let mut entries = rustix::fs::RawDir::new(dir, buffer.spare_capacity_mut());
-        let names = std::iter::from_fn(|| Some(entries.next()?.map(|entry| entry.file_name().to_bytes().to_vec())));
-        let names = names.filter(|name| !matches!(name.as_deref(), Ok(b"." | b"..")));
-        Self::sort(names.map(|name| Ok(name.inspect(|name| seen(name))?)), RUN_BYTES)
+        let mut entries = RawDir::new(dir, buffer.spare_capacity_mut());
+        let owned = |entry: RawDirEntry<'_>| (entry.file_name().to_bytes().to_vec(), entry.file_type());
+        let listed = std::iter::from_fn(|| Some(entries.next()?.map(owned)));
+        let listed = listed.filter(|entry| !entry.as_ref().is_ok_and(|(name, _)| matches!(&name[..], b"." | b"..")));
+        Self::sort(listed.map(|entry| Ok(entry.inspect(|(name, kind)| seen(name, *kind))?.0)), RUN_BYTES)
     }
 
     pub fn sort(unsorted: impl Iterator<Item = io::Result<Vec<u8>>>, run_bytes: usize) -> io::Result<Self> {

@@ -8,6 +8,7 @@ mod large;
 mod owners;
 mod pass;
 mod roots;
+mod scouts;
 pub(crate) mod source;
 mod trees;
 mod walk;
@@ -263,9 +264,7 @@ impl Repository {
         if !flaw!(BackupSkipsNoticesAfterSnapshot) && self.notices_for_backup()?.runs.contains(&run.id.stem) {
             return Err(Error::Cancelled(run.id.stem));
         }
-        if self.fresh_revocations().stops(&self.keys.signer().public) {
-            return Err(Error::Revoked);
-        }
+        self.require_unrevoked()?;
         let has_changed = self.members_have_changed()?;
         summary.failures = self.failures();
         if has_changed {

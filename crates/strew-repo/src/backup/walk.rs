@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bstr::BString;
 use ignore::gitignore::Gitignore;
@@ -13,6 +14,7 @@ use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat, major, minor};
 use super::exclude::{Excludes, IGNORE_FILE, read_ignore_file};
 use super::owners::Owners;
 use super::roots::{Roots, respell};
+use super::scouts::{self, Scouts};
 use super::source::{Item, Items, Source, SourceFile, Stamp, blank};
 use crate::format::records::is_store_folder;
 use crate::format::tree::{self, Node, NodeKind};
@@ -20,6 +22,9 @@ use crate::format::{half, sha256};
 use crate::init::holds_other_files;
 use crate::names::SortedNames;
 use crate::{Error, Repository, fs, patterns};
+
+/// How many of a directory's subdirectories are remembered for the scouts.
+const MAX_SCOUTED: usize = 1 << 12;
 
 pub(super) struct FileTree<'a> {
     paths: Vec<BString>,
@@ -52,6 +57,7 @@ impl Source for FileTree<'_> {
             stack: Vec::new(),
             owners: Owners::default(),
             links: HashMap::new(),
+            scouts: Scouts::new(repository.environment().threads() > 1),
         };
         let top = rustix::fs::stat("/").map_err(io::Error::from).and_then(|stat| {
             walker.enter(fs::open_dir(CWD, b"/")?, b"", "/".into(), &stat, Some(&self.roots), self.roots.named)
@@ -65,6 +71,8 @@ struct Frame<'s> {
     dir: Arc<OwnedFd>,
     path_bytes: usize,
     names: SortedNames,
+    /// Subdirectories that no scout was given, the next one last.
+    unscouted: Vec<Vec<u8>>,
     roots: Option<&'s Roots>,
     /// Whether it is within a source, and not only on the way to one.
     inside: bool,
@@ -84,6 +92,7 @@ struct Walker<'s> {
     owners: Owners,
     /// For each file with names still to come: its key, and how many.
     links: HashMap<fs::Identity, ([u8; 16], u64)>,
+    scouts: Scouts,
 }
 
 impl<'s> Iterator for Walker<'s> {
@@ -99,6 +108,7 @@ impl<'s> Iterator for Walker<'s> {
                     let left = self.stack.pop()?;
                     if let Some(parent) = self.stack.last_mut() {
                         parent.path = left.path[..parent.path_bytes].into();
+                        self.scout(1);
                     }
                     return Some(Item::Leave);
                 }
@@ -117,13 +127,28 @@ impl<'s> Iterator for Walker<'s> {
 }
 
 impl<'s> Walker<'s> {
-    fn is_excluded(&self, path: &[u8], stat: &Stat) -> bool {
-        let is_directory = fs::kind(stat).is_dir();
+    fn is_excluded_by_name(&self, path: &[u8], is_directory: bool) -> bool {
         let mut files = self.stack.iter().rev().filter_map(|frame| frame.ignore.as_ref());
         let by_file = || files.find_map(|ignore| patterns::verdict(ignore, path, is_directory));
+        self.excludes.patterns.verdict(path, is_directory).or_else(by_file).unwrap_or(false)
+    }
+
+    fn is_excluded(&self, path: &[u8], stat: &Stat) -> bool {
         let too_large =
             fs::kind(stat).is_file() && self.excludes.larger_than_bytes.is_some_and(|most| stat.st_size as u64 > most);
-        too_large || self.excludes.patterns.verdict(path, is_directory).or_else(by_file).unwrap_or(false)
+        too_large || self.is_excluded_by_name(path, fs::kind(stat).is_dir())
+    }
+
+    /// Offers the scouts the next `count` subdirectories of the innermost directory.
+    fn scout(&mut self, count: usize) {
+        let Some(frame) = self.stack.last_mut() else { return };
+        let names = frame.unscouted.split_off(frame.unscouted.len().saturating_sub(count));
+        let frame = &self.stack[self.stack.len() - 1];
+        for name in names.into_iter().rev() {
+            if self.scouts.are_wanted() && !self.is_excluded_by_name(&tree::join(&frame.path, &name), true) {
+                self.scouts.send(&frame.dir, frame.identity.0, name);
+            }
+        }
     }
 
     fn visit(
@@ -194,9 +219,16 @@ impl<'s> Walker<'s> {
     ) -> io::Result<Item<'s>> {
         let mut metadata = self.owners.of(stat);
         let tag = inside.then(|| self.excludes.tag_in(&dir)).flatten();
-        let mut has_rules = false;
+        let (mut has_rules, mut unscouted) = (false, Vec::new());
         let names = if inside && tag.is_none() {
-            SortedNames::read(&dir, |name| has_rules |= name == IGNORE_FILE)?
+            let (start, mut count) = (Instant::now(), 0_u32);
+            let names = SortedNames::read(&dir, |name, kind| {
+                (has_rules, count) = (has_rules || name == IGNORE_FILE, count.saturating_add(1));
+                unscouted.extend((kind.is_dir() && unscouted.len() < MAX_SCOUTED).then(|| name.to_vec()));
+            })?;
+            self.scouts.note_listing(count, start.elapsed());
+            unscouted.sort_unstable_by(|one, other| other.cmp(one));
+            names
         } else {
             let ways = roots.into_iter().flat_map(|roots| roots.children.keys().cloned());
             SortedNames::sort(ways.chain(tag).map(Ok), usize::MAX)?
@@ -216,12 +248,14 @@ impl<'s> Walker<'s> {
             dir: dir.into(),
             path_bytes: path.len(),
             names,
+            unscouted,
             roots,
             inside,
             identity: fs::identity(stat),
             ignore,
             path,
         });
+        self.scout(scouts::AHEAD);
         Ok(Item::Enter(blank(name, NodeKind::Directory, metadata)))
     }
 

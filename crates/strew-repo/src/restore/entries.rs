@@ -88,7 +88,7 @@ pub(super) fn remove(run: &Run<'_>, dir: &OwnedFd, name: &[u8], path: &[u8], sel
     let mut doomed = selected;
     if is_directory {
         let inner = if run.options.dry_run { fs::open_dir(dir, name) } else { open_to_change(dir, name) }?;
-        let mut names = SortedNames::read(&inner, |_| {})?;
+        let mut names = SortedNames::read(&inner, |_, _| {})?;
         while let Some(child) = names.pop()? {
             doomed &= remove(run, &inner, &child, &tree::join(path, &child), selected)?;
         }

@@ -233,7 +233,7 @@ impl<'a> Planner<'a> {
             if frame.metadata.is_some() {
                 remove_other_xattrs(dir, &Metadata::default());
             }
-            frame.present = (saved && run.options.delete).then(|| SortedNames::read(dir, |_| {}).ok()).flatten();
+            frame.present = (saved && run.options.delete).then(|| SortedNames::read(dir, |_, _| {}).ok()).flatten();
         }
         frame.place = place;
         self.descriptors += 1;
