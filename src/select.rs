@@ -1,5 +1,6 @@
 //! The arguments that choose a snapshot, and a path in it.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -111,12 +112,13 @@ impl FilterArgs {
     fn choose_at(&self, repository: &Repository, name: &str, path: &Path) -> anyhow::Result<(Snapshot, BString)> {
         let from_root = absolute(&Path::new("/").join(path))?;
         let from_here = if path.as_os_str().is_empty() { from_root.clone() } else { absolute(path)? };
-        let filter = self.filter()?;
+        let (filter, any_matches) = (self.filter()?, Cell::new(false));
         let eligible = |snapshot: &Snapshot| {
+            any_matches.set(any_matches.get() || filter.matches(snapshot));
             filter.matches(snapshot) && (snapshot.touches(&from_here) || snapshot.touches(&from_root))
         };
         let snapshot = match repository.snapshot(name, eligible) {
-            Err(Error::NotFound(_)) if repository.snapshot(name, |snapshot| filter.matches(snapshot)).is_ok() => {
+            Err(Error::NotFound(_)) if any_matches.get() => {
                 Err(Error::NotFound(format!("no snapshot holds {from_here}; `strew find` searches by name")))
             }
             other => other,

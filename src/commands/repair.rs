@@ -30,11 +30,20 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let session = Session::new(global)?;
     let report =
         session.open(Access::Mend)?.repair(if args.quick { ReadData::None } else { ReadData::ALL }, args.dry_run)?;
-    Ok(conclude(&session, &report, args.dry_run))
+    Ok(conclude(&session, &report, if args.dry_run { Occasion::DryRun } else { Occasion::Repair }))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Repair,
+    DryRun,
+    /// That the stores lacked their new arrangement is no fault to tell of.
+    NewStores,
 }
 
 /// Prints what a repair did. A closed pipe does not hide its status.
-pub fn conclude(session: &Session<'_>, report: &RepairReport, dry_run: bool) -> Status {
+pub fn conclude(session: &Session<'_>, report: &RepairReport, occasion: Occasion) -> Status {
+    let dry_run = occasion == Occasion::DryRun;
     let RepairReport { found, remaining, rebuilt, copied, salvaged_chunks, refusals, .. } = report;
     session.progress.clear();
     warn_of_refusals(refusals, "the next repair tries again");
@@ -48,7 +57,7 @@ pub fn conclude(session: &Session<'_>, report: &RepairReport, dry_run: bool) -> 
         let (now, before) = (report_lines(remaining), report_lines(found));
         before
             .iter()
-            .filter(|line| !now.contains(line))
+            .filter(|line| occasion != Occasion::NewStores && !now.contains(line))
             .try_for_each(|line| session.summary(format_args!("mended: {line}")))?;
         now.iter().try_for_each(output::line)?;
         let [rebuild, copy, salvage] =

@@ -4,7 +4,8 @@ use serde_json::json;
 use strew_repo::{Access, ReadData, Repository, StoreStatus};
 use strew_store::backend::normalize;
 
-use super::{repair, status};
+use super::repair::{self, Occasion};
+use super::status;
 use crate::cli::Global;
 use crate::output::{self, escape};
 use crate::session::{Session, open_store};
@@ -93,10 +94,7 @@ fn change(session: &Session<'_>, new: &str, old: Option<&str>, need: Option<usiz
     known.push((new_place, new));
     // The store that leaves stays in the profile, to be read from, until the others hold everything.
     save(session, &repository, &known)?;
-    let mut report = repository.repair(ReadData::None, false)?;
-    // That the stores lacked the new arrangement is no fault to tell of.
-    report.found = Default::default();
-    let status = repair::conclude(session, &report, false);
+    let status = repair::conclude(session, &repository.repair(ReadData::None, false)?, Occasion::NewStores);
     if status == Status::Done {
         known.retain(|(place, _)| repository.members().iter().any(|member| member.location == *place));
         save(session, &repository, &known)?;

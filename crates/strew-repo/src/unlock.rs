@@ -64,7 +64,8 @@ impl KeyFiles {
         let crowded = taken.iter().position(|count| *count > FILES_PER_STORE).map(|store| Failure {
             location: stores.location(store).into(),
             cause: format!(
-                "keys/ has over {FILES_PER_STORE} files, more than strew writes. Move out all but the oldest"
+                "keys/ has over {FILES_PER_STORE} files, more than strew writes. Move the newest to another folder, \
+                 and keep them: a real key may be among them"
             ),
         });
         files.unreadable =
