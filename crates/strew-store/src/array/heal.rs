@@ -2,7 +2,7 @@
 
 use super::catalog::assign;
 use super::copies::is_joined;
-use super::read::subsets;
+use super::read::trials;
 use super::shard::{Layout, Pieces, recover, stripe};
 use super::write::encode;
 use super::{Array, Failure, Object, Shard};
@@ -36,7 +36,7 @@ fn find_truth<T>(
     accept: &mut impl FnMut(&[u8]) -> Option<T>,
 ) -> Option<(Vec<u8>, T)> {
     let shards: Vec<_> = fetched.iter().filter(|from| from.shard.layout == *layout).collect();
-    subsets(&shards, layout.geometry.need()).find_map(|shards| {
+    trials(&shards, |from| from.shard.store, layout.geometry.need()).find_map(|shards| {
         let bytes = assemble(layout, &shards)?;
         accept(&bytes).map(|value| (bytes, value))
     })

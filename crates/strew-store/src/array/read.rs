@@ -1,5 +1,6 @@
 //! Reading a range of an object from whichever shards are good and quick.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Instant;
 
@@ -11,7 +12,7 @@ use super::{Array, Object, Shard};
 const MAX_ATTEMPTS: usize = 64;
 
 /// The sets to try in turn: all of `items`, then all but one, all but two, and so on.
-pub(super) fn subsets<T: Copy>(items: &[T], at_least: usize) -> impl Iterator<Item = Vec<T>> {
+fn subsets<T: Copy>(items: &[T], at_least: usize) -> impl Iterator<Item = Vec<T>> {
     let mut left_out = std::collections::VecDeque::from([Vec::new()]);
     let next = move || {
         let out: Vec<usize> = left_out.pop_front().filter(|out| out.len() + at_least <= items.len())?;
@@ -20,6 +21,19 @@ pub(super) fn subsets<T: Copy>(items: &[T], at_least: usize) -> impl Iterator<It
         Some(items.iter().enumerate().filter(|(at, _)| !out.contains(at)).map(|(_, item)| *item).collect())
     };
     std::iter::from_fn(next).take(MAX_ATTEMPTS)
+}
+
+/// The sets of shards to try in turn. Whole stores are left out first, so that one cannot use up the attempts.
+pub(super) fn trials<T: Copy>(shards: &[T], store: fn(&T) -> usize, at_least: usize) -> impl Iterator<Item = Vec<T>> {
+    let stores = Vec::from_iter(BTreeSet::from_iter(shards.iter().map(store)));
+    let by_store = if stores.len() < shards.len() { subsets(&stores, 1).collect() } else { Vec::new() };
+    let repeated = usize::from(!by_store.is_empty());
+    let held_by = move |kept: Vec<usize>| Vec::from_iter(shards.iter().filter(|it| kept.contains(&store(it))).copied());
+    by_store
+        .into_iter()
+        .map(held_by)
+        .filter(move |set| set.len() >= at_least)
+        .chain(subsets(shards, at_least).skip(repeated))
 }
 
 impl Array {
@@ -39,7 +53,9 @@ impl Array {
         let mut bytes = Vec::new();
         for layout in object.layouts() {
             let shards = self.shards_of(object, &layout);
-            for (attempt, shards) in subsets(&shards, layout.geometry.need().min(shards.len())).enumerate() {
+            for (attempt, shards) in
+                trials(&shards, |shard| shard.store, layout.geometry.need().min(shards.len())).enumerate()
+            {
                 match self.read_from(&layout, &shards, &range, &mut bytes).map(|()| accept(&mut bytes)) {
                     Some(Some(value)) => return Some(value),
                     // What all the shards cannot give, fewer cannot.

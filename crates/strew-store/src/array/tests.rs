@@ -151,6 +151,7 @@ fn a_store_that_forges_checksums_is_outvoted_and_healed() {
     let layout = Layout::new(Coded::Pack, bench.id, array.geometry(), 1000).unwrap();
     let forged = [&layout.header(&KEY, 0)[..], &[9; 500], &layout.checksum(&KEY, 0, 0, &[9; 500])].concat();
     bench.stores[0].inner.objects().values_mut().for_each(|shard| shard.clone_from(&forged));
+    bench.stores[0].inner.objects().extend((0..20).map(|suffix| (layout.name(0, suffix), forged.clone())));
     assert!(!bench.reads_back(&array));
     assert!(
         array.read_verified(&bench.object(&array), 0..1000, |bytes| (*bytes == bench.bytes).then_some(())).is_some()

@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IoSlice, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
+use rustix::fs::OFlags;
 
 use super::WriteBehind;
 use crate::{Entry, Fault, Store, StoreError};
@@ -17,12 +19,14 @@ pub struct FolderStore {
     location: String,
     /// Folders below the root whose own directory entries this process has synced.
     durable: Mutex<HashSet<PathBuf>>,
+    /// The root as it was first found. Holding it keeps its disk mounted, and its inode's number its own.
+    held: OnceLock<File>,
 }
 
 impl FolderStore {
     pub fn new(root: impl Into<PathBuf>) -> Self {
         let root = root.into();
-        Self { location: root.display().to_string(), root, durable: Mutex::default() }
+        Self { location: root.display().to_string(), root, durable: Mutex::default(), held: OnceLock::new() }
     }
 
     /// Makes the folders between the root and `folder`, but never the root.
@@ -44,6 +48,7 @@ impl FolderStore {
     fn write(&self, name: &str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), StoreError> {
         let path = self.root.join(name);
         let folder = path.parent().unwrap_or(&self.root);
+        self.check_root()?;
         let created = self.make_durable(folder).and_then(|()| File::create_new(&path));
         let mut file = created.or_else(|error| self.check_root().and(Err(error.into())))?;
         if let Err(error) = fill(&mut file).and_then(|()| file.sync_all()) {
@@ -51,16 +56,20 @@ impl FolderStore {
             let _ = fs::remove_file(&path);
             return Err(error.into());
         }
-        Ok(sync(folder)?)
+        sync(folder)?;
+        self.check_root()
     }
 
+    /// An unmounted disk leaves its mount point, which must not pass for the store.
     fn check_root(&self) -> Result<(), StoreError> {
-        match fs::metadata(&self.root) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Err(StoreError::new(Fault::NotFound, "the folder does not exist"))
-            }
-            other => Ok(other.map(drop)?),
+        let flags = (OFlags::PATH | OFlags::DIRECTORY).bits() as i32;
+        let root = unless_gone(File::options().read(true).custom_flags(flags).open(&self.root))?;
+        let root = root.ok_or_else(|| StoreError::new(Fault::NotFound, "the folder does not exist"))?;
+        let (now, first) = (root.metadata()?, self.held.get_or_init(|| root).metadata()?);
+        if (now.dev(), now.ino()) == (first.dev(), first.ino()) {
+            return Ok(());
         }
+        Err(StoreError::new(Fault::NotFound, "the folder was unmounted or replaced while it was in use"))
     }
 }
 
@@ -108,7 +117,7 @@ impl Store for FolderStore {
 
     fn get(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>, StoreError> {
         // A FIFO in an object's place must not block the open.
-        let nonblocking = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+        let nonblocking = OFlags::NONBLOCK.bits() as i32;
         let mut file = File::options().read(true).custom_flags(nonblocking).open(self.root.join(name))?;
         let wanted = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
         let mut bytes = Vec::with_capacity(wanted as usize);
@@ -127,7 +136,6 @@ impl Store for FolderStore {
         let mut folders = vec![PathBuf::from(folder)];
         while let Some(folder) = folders.pop() {
             let Some(children) = unless_gone(fs::read_dir(self.root.join(&folder)))? else {
-                self.check_root()?;
                 continue;
             };
             for child in children {
@@ -141,7 +149,7 @@ impl Store for FolderStore {
                 }
             }
         }
-        Ok(entries)
+        self.check_root().map(|()| entries)
     }
 
     fn delete(&self, name: &str) -> Result<(), StoreError> {

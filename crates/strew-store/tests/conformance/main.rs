@@ -27,6 +27,17 @@ fn folder() {
 }
 
 #[test]
+fn a_folder_that_takes_the_place_of_the_root_is_not_the_store() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().join("mount");
+    let store = open(root.to_str().unwrap()).unwrap();
+    store.create().and_then(|()| store.list("")).unwrap();
+    std::fs::rename(&root, folder.path().join("disk")).and_then(|()| std::fs::create_dir(&root)).unwrap();
+    assert!(store.put("packs/a", &[b"x"]).unwrap_err().to_string().contains("unmounted"));
+    assert!(store.list("").is_err() && root.read_dir().unwrap().next().is_none());
+}
+
+#[test]
 fn folder_with_options() {
     let folder = tempfile::tempdir().unwrap();
     let url = format!("file://{}", folder.path().display());
