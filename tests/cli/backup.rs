@@ -200,3 +200,23 @@ fn the_profile_holds_the_nightly_job_and_names_a_bad_line() {
     let message = home.run("backup --profile typo", 2).err;
     assert!(message.contains("line 3") && message.contains("pasword") && !message.contains("hunter2"), "{message}");
 }
+
+#[test]
+fn a_tag_file_is_one_name_however_it_is_typed() {
+    let home = Home::new();
+    home.write("src/deep/.git/HEAD", "content");
+    for name in [".git", ".git/", "./.git"] {
+        home.run(&format!("backup src --exclude-if-present {name}"), 0);
+        assert_eq!(home.saved_files(), ["deep/.git/HEAD", "empty", "notes.txt"]);
+    }
+    for name in [".git/HEAD", "/etc/passwd", "..", "''"] {
+        assert!(home.run(&format!("backup src --exclude-if-present {name}"), 2).err.contains("without a folder"));
+    }
+}
+
+#[test]
+fn a_pipe_as_a_source_is_refused() {
+    let home = Home::new();
+    let said = expect(home.command("backup /dev/stdin").stdin(std::process::Stdio::piped()), 2).err;
+    assert!(said.contains("is a pipe; save what it carries with --stdin"), "{said}");
+}

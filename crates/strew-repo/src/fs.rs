@@ -41,12 +41,17 @@ pub(crate) fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
+/// Drivers give nanoseconds outside a second, too: SMB's are negative before 1970.
+fn time(seconds: i64, nanoseconds: i64) -> Timestamp {
+    Timestamp::from_nanoseconds(Timestamp { seconds, nanoseconds: 0 }.as_nanoseconds() + i128::from(nanoseconds))
+}
+
 pub(crate) fn mtime(stat: &Stat) -> Timestamp {
-    Timestamp { seconds: stat.st_mtime, nanoseconds: stat.st_mtime_nsec as u32 }
+    time(stat.st_mtime, stat.st_mtime_nsec as i64)
 }
 
 pub(crate) fn ctime(stat: &Stat) -> Timestamp {
-    Timestamp { seconds: stat.st_ctime, nanoseconds: stat.st_ctime_nsec as u32 }
+    time(stat.st_ctime, stat.st_ctime_nsec as i64)
 }
 
 /// A file's device and inode.
@@ -107,4 +112,15 @@ pub(crate) fn xattrs(file: impl AsFd) -> io::Result<Xattrs> {
 /// Those of something that is not opened: a link, a FIFO or a device.
 pub(crate) fn xattrs_at(path: &Path) -> io::Result<Xattrs> {
     read_xattrs(|list| fs::llistxattr(path, list), |name, value| fs::lgetxattr(path, name, value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nanoseconds_outside_a_second_carry_over() {
+        assert_eq!(time(-5, -100), Timestamp { seconds: -6, nanoseconds: 999_999_900 });
+        assert_eq!(time(5, (1 << 30) - 1), Timestamp { seconds: 6, nanoseconds: 73_741_823 });
+    }
 }

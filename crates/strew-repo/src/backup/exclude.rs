@@ -7,7 +7,8 @@ use std::os::fd::OwnedFd;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::OFlags;
 
-use crate::{Patterns, fs, patterns};
+use crate::format::tree::is_plain_name;
+use crate::{Error, Patterns, fs, patterns};
 
 /// How a `CACHEDIR.TAG` starts, by the Cache Directory Tagging Specification.
 pub(crate) const CACHE_SIGNATURE: &str = "Signature: 8a477f597d28d172789f06886806bc55";
@@ -38,15 +39,25 @@ fn read_start(dir: &OwnedFd, name: &[u8], bytes: u64) -> io::Result<Vec<u8>> {
 }
 
 impl Excludes {
+    /// The names and headers of the files that mark a folder. `.git/` and `./.git` mean `.git`.
+    fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let tags = self.if_present.iter().map(|tag| tag.split_once(':').unwrap_or((tag, "")));
+        tags.map(|(name, header)| (name.trim_start_matches("./").trim_end_matches('/'), header))
+            .chain(self.caches.then_some(("CACHEDIR.TAG", CACHE_SIGNATURE)))
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.tags().find(|(name, _)| !is_plain_name(name.as_bytes())).map_or(Ok(()), |(name, _)| {
+            Err(Error::Invalid(format!("--exclude-if-present takes a name without a folder, and not \"{name}\"")))
+        })
+    }
     /// The file in `dir` that asks for all else there to be left out.
     pub(super) fn tag_in(&self, dir: &OwnedFd) -> Option<Vec<u8>> {
-        let tags = self.if_present.iter().map(|tag| tag.split_once(':').unwrap_or((tag, "")));
-        let mut tags = tags.chain(self.caches.then_some(("CACHEDIR.TAG", CACHE_SIGNATURE)));
         let present = |(name, header): &(&str, &str)| match header.len() as u64 {
             0 => fs::lstat(dir, name.as_bytes()).is_ok(),
             bytes => read_start(dir, name.as_bytes(), bytes).is_ok_and(|start| start == header.as_bytes()),
         };
-        tags.find(present).map(|(name, _)| name.into())
+        self.tags().find(present).map(|(name, _)| name.into())
     }
 }
 

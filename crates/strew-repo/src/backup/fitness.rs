@@ -1,5 +1,7 @@
 //! Refusing sources that would give a snapshot of nothing, which could later push out real ones.
 
+use std::fs::FileType;
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
@@ -26,6 +28,12 @@ fn is_hollow(top: &Path) -> bool {
         }
     }
     true
+}
+
+/// As `<(command)` and a piped `/dev/stdin` are. It would be saved as a FIFO, without its content.
+fn is_nameless_pipe(path: &Path) -> bool {
+    let is_pipe = |kind: FileType| kind.is_fifo() || kind.is_socket();
+    path.metadata().is_ok_and(|metadata| is_pipe(metadata.file_type())) && path.canonicalize().is_err()
 }
 
 /// How a source has nothing to save, if that is so.
@@ -60,6 +68,11 @@ impl Repository {
         let is_own = |path: &&BString| fs::identities(&[fs::path(path).into()]).iter().any(|it| own.contains(it));
         if let Some(path) = paths.iter().find(is_own) {
             return Err(Error::Invalid(format!("{path} is one of this repository's stores, or its cache")));
+        }
+        if let Some(path) = paths.iter().find(|path| is_nameless_pipe(fs::path(path))) {
+            return Err(Error::Invalid(format!(
+                "{path} is a pipe; save what it carries with --stdin or --stdin-from-command"
+            )));
         }
         if let [only] = paths
             && fs::path(only).is_dir()

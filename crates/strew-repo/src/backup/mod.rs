@@ -11,6 +11,7 @@ mod roots;
 mod scouts;
 pub(crate) mod source;
 mod trees;
+mod vanished;
 mod walk;
 mod worker;
 
@@ -119,6 +120,7 @@ impl Repository {
         if sources.is_empty() {
             return Err(Error::Invalid("there is nothing to back up: name a file or a folder".into()));
         }
+        options.excludes.check()?;
         let mut source = walk::FileTree::new(sources, &options.excludes)?;
         self.require_fit_sources(&source.paths(), options)?;
         self.run_backup(&mut source, options)
@@ -243,7 +245,8 @@ impl Repository {
         let next = Next::create(self, packer.map(|_| &paths[..]));
         let (trees, items) = (TreeBuilder::new(self, dedup, blocks), source.items(self)?);
         Pool::run(workers, threads > 0, |pool| {
-            Pass { repository: self, dedup, pool, trees, earlier, next, summary, dry_run: options.dry_run }.run(items)
+            let (vanished, dry_run) = (Default::default(), options.dry_run);
+            Pass { repository: self, dedup, pool, trees, earlier, next, vanished, summary, dry_run }.run(items)
         })
     }
 

@@ -12,6 +12,7 @@ use super::large::{self, LargeFile, Underway};
 use super::owners::Owners;
 use super::source::{Item, Items, SourceFile, Stamp};
 use super::trees::TreeBuilder;
+use super::vanished::Vanished;
 use super::worker::{Contents, Reading, Worker};
 use crate::format::tree::{Node, NodeKind};
 use crate::pool::{Pending, Pool, draw_ahead};
@@ -42,6 +43,7 @@ pub(super) struct Pass<'a, 'p> {
     pub trees: TreeBuilder<'a>,
     pub earlier: Earlier<'a>,
     pub next: Next<'a>,
+    pub vanished: Vanished,
     pub summary: &'p mut BackupSummary,
     pub dry_run: bool,
 }
@@ -74,6 +76,7 @@ impl<'a> Pass<'a, '_> {
         })?;
         self.submit(&mut queue);
         self.settle(&mut queue, 0)?;
+        self.note_unreachable(Vanished::settle);
         self.next.commit();
         self.trees.finish()
     }
@@ -93,6 +96,10 @@ impl<'a> Pass<'a, '_> {
             }
             Item::Unreadable(path, error) => {
                 self.problem(&path, &error);
+                return Ok(None);
+            }
+            Item::Vanished(dir, path) => {
+                self.note_unreachable(|vanished| vanished.add(dir, path));
                 return Ok(None);
             }
         }))
@@ -183,7 +190,9 @@ impl<'a> Pass<'a, '_> {
                 }
                 self.add_file(file.path, file.node, file.stamp, contents, true)?;
             }
-            Err(error) if error.kind() == ErrorKind::NotFound && !file.named => {}
+            Err(error) if error.kind() == ErrorKind::NotFound && !file.named => {
+                self.note_unreachable(|vanished| vanished.add(file.dir, file.path));
+            }
             Err(error) => self.problem(&file.path, &error),
         }
         Ok(())
@@ -217,6 +226,15 @@ impl<'a> Pass<'a, '_> {
             if self.dry_run {
                 self.repository.observer().planned("read", path);
             }
+        }
+    }
+
+    fn note_unreachable(&mut self, find: impl FnOnce(&mut Vanished) -> Vec<BString>) {
+        for path in find(&mut self.vanished) {
+            self.problem(
+                &path,
+                &"its folder lists it, but it is not found by that name; check the mount's character set",
+            );
         }
     }
 

@@ -53,6 +53,8 @@ pub(crate) enum Item<'s> {
     File(SourceFile),
     Stream(BString, Node, &'s mut (dyn Read + Send)),
     Unreadable(BString, io::Error),
+    /// It was listed in this directory, and then not found.
+    Vanished(Arc<OwnedFd>, BString),
 }
 
 pub(crate) type Items<'s> = Box<dyn Iterator<Item = Item<'s>> + Send + 's>;

@@ -1,8 +1,10 @@
 //! Building a snapshot's trees from nodes that arrive in the order of the walk.
 
+use bstr::BString;
+
 use super::dedup::Dedup;
 use crate::format::encode;
-use crate::format::tree::{Content, Node, NodeKind, Part, total_bytes};
+use crate::format::tree::{Content, Node, NodeKind, Part, join, parse_nodes, parse_parts, total_bytes};
 use crate::packer::BlockFiller;
 use crate::{Error, Repository};
 
@@ -32,12 +34,19 @@ impl<'a> TreeBuilder<'a> {
         Self { repository, dedup, blocks, open: Vec::new(), root: None }
     }
 
-    fn store(&mut self, bytes: &[u8], covers_bytes: u64) -> Result<Part, Error> {
+    /// A new chunk must pass the reader's rules, or all that is below it would be lost without a word.
+    fn store(&mut self, bytes: &[u8], covers_bytes: u64, parses: fn(&[u8], &Part) -> bool) -> Result<Part, Error> {
         let id = self.repository.keys.chunk_id(bytes);
+        let part = Part { bytes: covers_bytes, chunk: Some(id) };
         if let (true, Some(blocks)) = (self.dedup.claim(id, bytes.len()), &mut self.blocks) {
+            if !parses(bytes, &part) {
+                let names = self.open.iter().map(|directory| &directory.node.name);
+                let path = names.fold(BString::default(), |path, name| join(&path, name));
+                return Err(Error::Refused(format!("{path} has an entry that could not be read back; exclude it")));
+            }
             blocks.push(id, bytes)?;
         }
-        Ok(Part { bytes: covers_bytes, chunk: Some(id) })
+        Ok(part)
     }
 
     pub fn content(&mut self, parts: &[Part]) -> Result<Content, Error> {
@@ -48,7 +57,9 @@ impl<'a> TreeBuilder<'a> {
                 let ends = |at: &usize| rest.get(*at).is_none_or(|part| part.chunk.is_some_and(|id| id.0[1] == 0));
                 let list;
                 (list, rest) = rest.split_at(LIST_PARTS.clone().find(ends).unwrap_or(LIST_PARTS.end).min(rest.len()));
-                lists.push(self.store(&encode(&list), total_bytes(list))?);
+                lists.push(
+                    self.store(&encode(&list), total_bytes(list), |bytes, part| parse_parts(bytes, part).is_some())?,
+                );
             }
             content = Content { depth: content.depth + 1, parts: lists };
         }
@@ -79,7 +90,7 @@ impl<'a> TreeBuilder<'a> {
         let innermost = self.open.len() - 1;
         let entries = std::mem::take(&mut self.open[innermost].entries);
         if !entries.is_empty() {
-            let part = self.store(&entries, entries.len() as u64)?;
+            let part = self.store(&entries, entries.len() as u64, |bytes, _| parse_nodes(bytes).is_some())?;
             self.open[innermost].parts.push(part);
         }
         Ok(())

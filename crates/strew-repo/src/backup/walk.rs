@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat, major, minor};
 use super::exclude::{Excludes, IGNORE_FILE, read_ignore_file};
 use super::owners::Owners;
 use super::roots::{Roots, respell};
-use super::scouts::{self, Scouts};
+use super::scouts::{self, Bounds, Scouts};
 use super::source::{Item, Items, Source, SourceFile, Stamp, blank};
 use crate::format::records::is_store_folder;
 use crate::format::tree::{self, Node, NodeKind};
@@ -57,7 +57,10 @@ impl Source for FileTree<'_> {
             stack: Vec::new(),
             owners: Owners::default(),
             links: HashMap::new(),
-            scouts: Scouts::new(repository.environment().threads() > 1),
+            scouts: Scouts::new(
+                repository.environment().threads() > 1,
+                Bounds { excludes: self.excludes.clone(), own: fs::identities(&own) },
+            ),
         };
         let top = rustix::fs::stat("/").map_err(io::Error::from).and_then(|stat| {
             walker.enter(fs::open_dir(CWD, b"/")?, b"", "/".into(), &stat, Some(&self.roots), self.roots.named)
@@ -115,11 +118,14 @@ impl<'s> Iterator for Walker<'s> {
             };
             let (dir, path, inside) = (frame.dir.clone(), tree::join(&frame.path, &name), frame.inside);
             let roots = frame.roots.and_then(|roots| roots.children.get(&name));
-            match self.visit(dir, &name, &path, roots, inside) {
+            match self.visit(dir.clone(), &name, &path, roots, inside) {
                 Ok(Some(item)) => return Some(item),
                 Ok(None) => {}
-                // What was removed since the listing is not missed.
-                Err(error) if error.kind() == ErrorKind::NotFound && roots.is_none() => {}
+                Err(error) if error.kind() == ErrorKind::NotFound && roots.is_none() => {
+                    if ![false, true].iter().any(|is_directory| self.is_excluded_by_name(&path, *is_directory)) {
+                        return Some(Item::Vanished(dir, path));
+                    }
+                }
                 Err(error) => return Some(Item::Unreadable(path, error)),
             }
         }
