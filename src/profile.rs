@@ -49,10 +49,23 @@ pub fn in_home(path: &Path) -> PathBuf {
 
 /// The same for a line of text. A pattern keeps its leading `!` and its trailing slash.
 pub fn expand_home(text: &str) -> String {
-    let (negation, path) = text.split_at(usize::from(text.starts_with('!')));
+    let (negation, path) = split_negation(text);
     // A lone tilde is a name that people exclude; it is not taken for the whole home folder.
     let expanded = path.split_once('/').map(|(first, rest)| format!("{}/{rest}", in_home(first.as_ref()).display()));
     format!("{negation}{}", expanded.as_deref().unwrap_or(path))
+}
+
+/// `pattern` with a leading `~/` or `./` made absolute, so that it means one place and not all of that name.
+pub fn anchor(pattern: &str) -> anyhow::Result<String> {
+    let (negation, path) = split_negation(pattern);
+    let Some(rest) = path.strip_prefix("./").filter(|rest| !rest.is_empty()) else { return Ok(expand_home(pattern)) };
+    let here = strew_repo::absolute(Path::new("."))?.display().to_string();
+    let literal = ['\\', '*', '?', '['].iter().fold(here, |text, sign| text.replace(*sign, &format!("\\{sign}")));
+    Ok(format!("{negation}{literal}/{rest}"))
+}
+
+pub fn split_negation(pattern: &str) -> (&str, &str) {
+    pattern.split_at(usize::from(pattern.starts_with('!')))
 }
 
 impl Profile {

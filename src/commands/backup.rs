@@ -13,7 +13,7 @@ use strew_repo::{Access, BackupOptions, BackupSummary, Patterns, Repository};
 
 use crate::cli::Global;
 use crate::output::{self, count, size};
-use crate::profile::expand_home;
+use crate::profile::{anchor, expand_home};
 use crate::select::tag_list;
 use crate::session::{Session, failures_json, spare_in_words, warn_of};
 use crate::status::{Status, usage};
@@ -126,15 +126,6 @@ impl Selection {
         }
         Ok(sources)
     }
-}
-
-/// `pattern` with a leading `~/` or `./` made absolute, so that it leaves out one place and not all of that name.
-fn anchor(pattern: &str) -> anyhow::Result<String> {
-    let (negation, path) = pattern.split_at(usize::from(pattern.starts_with('!')));
-    let Some(rest) = path.strip_prefix("./").filter(|rest| !rest.is_empty()) else { return Ok(expand_home(pattern)) };
-    let here = strew_repo::absolute(Path::new("."))?.display().to_string();
-    let literal = ['\\', '*', '?', '['].iter().fold(here, |text, sign| text.replace(*sign, &format!("\\{sign}")));
-    Ok(format!("{negation}{literal}/{rest}"))
 }
 
 /// An empty list is what a failed `find` leaves.

@@ -10,9 +10,10 @@ use strew_repo::{Overwrite, Patterns, RestoreOptions, RestoreSummary};
 
 use crate::cli::Global;
 use crate::output::{self, count, size};
+use crate::profile::{anchor, split_negation};
 use crate::select::FilterArgs;
 use crate::session::Session;
-use crate::status::Status;
+use crate::status::{Status, usage};
 
 /// Bring a snapshot, or a part of it, back into a folder
 #[derive(clap::Args)]
@@ -46,6 +47,9 @@ pub struct Args {
     /// Remove what the snapshot lacks from the folders that it saved
     #[arg(long)]
     delete: bool,
+    /// Let --delete go ahead although the backup could not read some files, which are then removed
+    #[arg(long, requires = "delete")]
+    allow_incomplete: bool,
     /// Give files their owners by number, not by name
     #[arg(long)]
     numeric_ids: bool,
@@ -66,11 +70,26 @@ enum OverwriteArg {
     Never,
 }
 
+/// A leading `./` is the working directory, as in a backup, and the folder that is restored as well.
+fn spell(patterns: &[String]) -> anyhow::Result<Vec<String>> {
+    let mut spelled = Vec::new();
+    for pattern in patterns {
+        let (negation, path) = split_negation(pattern);
+        if pattern.trim().is_empty() {
+            return Err(usage("a pattern is empty; is a shell variable unset?"));
+        }
+        spelled.push(anchor(pattern)?);
+        spelled.extend(path.strip_prefix("./").map(|rest| format!("{negation}/{rest}")));
+    }
+    Ok(spelled)
+}
+
 impl Args {
     fn options(&self) -> anyhow::Result<RestoreOptions> {
         let mut options = RestoreOptions::default();
-        options.includes = Patterns::new(&self.include, &self.iinclude)?;
-        options.excludes = Patterns::new(&self.exclude, &self.iexclude)?;
+        options.includes = Patterns::new(&spell(&self.include)?, &spell(&self.iinclude)?)?;
+        options.excludes = Patterns::new(&spell(&self.exclude)?, &spell(&self.iexclude)?)?;
+        options.allow_incomplete = self.allow_incomplete;
         options.overwrite = match self.overwrite {
             OverwriteArg::Always => Overwrite::Always,
             OverwriteArg::IfChanged => Overwrite::IfChanged,

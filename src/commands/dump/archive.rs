@@ -18,7 +18,7 @@ pub struct Archive<'a, W> {
     reader: &'a Reader<'a>,
     out: W,
     /// The first name of each file that has several, with its time and size.
-    links: HashMap<([u8; 16], i128, u64), Vec<u8>>,
+    links: HashMap<[u8; 16], Vec<u8>>,
 }
 
 /// One entry's header, and the records for all that does not fit in it.
@@ -131,8 +131,7 @@ impl<'a, W: Write> Archive<'a, W> {
 
     pub fn add(&mut self, mut name: Vec<u8>, node: &Node) -> io::Result<()> {
         let mut entry = Entry::new(&node.metadata);
-        if let Some(link) = node.link {
-            let key = (link, node.metadata.mtime.as_nanoseconds(), node.bytes());
+        if let Some(key) = node.link_key() {
             let first = self.links.entry(key).or_insert_with(|| name.clone());
             if *first != name {
                 entry.fields().linkname = entry.text("linkpath", first);

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bstr::BString;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::at_most;
+use super::{at_most, encode, half, sha256};
 
 pub const MAX_CHUNK_BYTES: usize = 16 << 20;
 /// Lists of lists this deep could describe more than any file holds.
@@ -141,6 +141,11 @@ impl Node {
     pub fn is_directory(&self) -> bool {
         matches!(self.kind, NodeKind::Directory(_))
     }
+
+    /// Equal among the names that are to be one file. `link` is not enough: an inode can be reused during a backup.
+    pub fn link_key(&self) -> Option<[u8; 16]> {
+        self.link.map(|link| half(sha256(&[&link, &encode(&(&self.kind, &self.metadata))])))
+    }
 }
 
 /// Whether `name` is one component, which cannot lead out of its directory.
@@ -197,7 +202,6 @@ pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::encode;
 
     fn node(name: &str, kind: NodeKind) -> Node {
         Node { name: name.into(), kind, metadata: Metadata::default(), link: None }
@@ -243,6 +247,14 @@ mod tests {
             let bytes: Vec<u8> = names.iter().flat_map(|name| encode(&node(name, NodeKind::Fifo))).collect();
             assert_eq!(parse_nodes(&bytes), None, "{names:?}");
         }
+    }
+
+    #[test]
+    fn names_of_one_inode_are_one_file_only_if_they_were_found_the_same() {
+        let linked = |name, target: &str| Node { link: Some([1; 16]), ..node(name, NodeKind::Symlink(target.into())) };
+        assert_eq!(linked("a", "x").link_key(), linked("b", "x").link_key());
+        assert_ne!(linked("a", "x").link_key(), linked("b", "y").link_key());
+        assert_eq!(node("a", NodeKind::Fifo).link_key(), None);
     }
 
     #[test]

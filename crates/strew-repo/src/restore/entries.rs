@@ -13,6 +13,7 @@ use crate::fs;
 use crate::names::SortedNames;
 
 const OWNER_ALL: u32 = 0o700;
+pub(super) const NAME_TAKEN: &str = "another entry has taken its name; does the target ignore case?";
 
 pub(super) fn existing(dir: &OwnedFd, name: &[u8]) -> io::Result<Option<Stat>> {
     match fs::lstat(dir, name) {
@@ -56,6 +57,14 @@ pub(super) fn put_in_place(
     made
 }
 
+/// Renames an entry. Unless it `replaces` one, a name that was taken meanwhile, or in another case, is an error.
+pub(super) fn rename(dir: &OwnedFd, from: &[u8], to: &[u8], replaces: bool) -> io::Result<()> {
+    if !replaces && existing(dir, to)?.is_some() {
+        return Err(io::Error::other(NAME_TAKEN));
+    }
+    Ok(raw::renameat(dir, from, dir, to)?)
+}
+
 /// Makes a symbolic link, a FIFO or a device.
 pub(super) fn make_special(run: &Run<'_>, dir: &OwnedFd, path: &[u8], node: &Node, replaces: bool) -> io::Result<()> {
     put_in_place(dir, &node.name, replaces, |name| {
@@ -75,16 +84,16 @@ pub(super) fn make_special(run: &Run<'_>, dir: &OwnedFd, path: &[u8], node: &Nod
     })
 }
 
-/// Removes an entry and what is below it, but for what the patterns or strew's own folders spare.
+/// Removes an entry and what is below it, but for what the patterns or [`Run::spares`] spare.
 ///
 /// Returns whether it is gone.
 pub(super) fn remove(run: &Run<'_>, dir: &OwnedFd, name: &[u8], path: &[u8], selected: bool) -> io::Result<bool> {
     let Some(stat) = existing(dir, name)? else { return Ok(true) };
     let is_directory = fs::kind(&stat).is_dir();
-    let Some(selected) = run.choose(path, is_directory, selected).filter(|_| !run.own.contains(&fs::identity(&stat)))
-    else {
+    let Some(selected) = run.choose(path, is_directory, selected) else { return Ok(false) };
+    if is_directory && run.spares(Some(dir), &fs::open(dir, name, OFlags::PATH | OFlags::NOFOLLOW)?, path) {
         return Ok(false);
-    };
+    }
     let mut doomed = selected;
     if is_directory {
         let inner = if run.options.dry_run { fs::open_dir(dir, name) } else { open_to_change(dir, name) }?;

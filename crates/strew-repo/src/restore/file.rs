@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::fs::{self as raw, AtFlags, Mode, OFlags};
 
 use super::attributes::{Handle, is_as_saved, remove_other_xattrs};
-use super::{Overwrite, Run};
+use super::{Overwrite, Run, entries};
 use crate::format::pack::room;
 use crate::format::sha256;
 use crate::format::tree::{Content, MAX_CHUNK_BYTES, Metadata};
@@ -110,9 +110,16 @@ impl TargetFile {
             file.set_len(self.content.bytes())?;
         }
         run.note_attributes(&self.path, Handle::Open(file.as_fd()).apply(&self.metadata));
+        // What it replaces may be the only copy. Network file systems report a failed write as late as on closing.
+        if self.replaces {
+            file.sync_data()?
+        } else {
+            nix::unistd::close(file.try_clone()?)?
+        }
         let name = self.working_name();
         if *name != self.name[..] {
-            raw::renameat(&self.dir, &*name, &self.dir, &self.name[..])?;
+            let _turn = run.renaming.lock();
+            entries::rename(&self.dir, &name, &self.name, self.replaces)?;
         }
         *self.state.lock() = State::Ended;
         run.restored(self.content.bytes());

@@ -4,12 +4,14 @@ mod attributes;
 mod entries;
 mod file;
 mod plan;
+mod present;
+mod spare;
 mod transfer;
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
 use parking_lot::Mutex;
@@ -39,6 +41,8 @@ pub struct RestoreOptions {
     pub overwrite: Overwrite,
     /// Remove what the snapshot lacks from the folders that it saved.
     pub delete: bool,
+    /// Let `delete` go ahead although the backup missed some files.
+    pub allow_incomplete: bool,
     /// Use the owners' numbers, whatever their names mean on this machine.
     pub numeric_ids: bool,
     pub dry_run: bool,
@@ -72,6 +76,8 @@ struct Run<'a> {
     own: Vec<fs::Identity>,
     summary: Mutex<RestoreSummary>,
     lost: Mutex<HashSet<[u8; 16]>>,
+    /// Held from looking for a name to taking it.
+    renaming: Mutex<()>,
 }
 
 impl Run<'_> {
@@ -79,10 +85,12 @@ impl Run<'_> {
     fn is_saved(&self, path: &[u8]) -> bool {
         match self.sources {
             [only] => is_within(path, only),
-            sources => fs::path(path)
-                .ancestors()
-                .any(|outer| sources.binary_search_by(|s| s[..].cmp(outer.as_os_str().as_bytes())).is_ok()),
+            _ => fs::path(path).ancestors().any(|outer| self.is_source(outer.as_os_str().as_bytes())),
         }
+    }
+
+    fn is_source(&self, path: &[u8]) -> bool {
+        self.sources.binary_search_by(|source| source[..].cmp(path)).is_ok()
     }
 
     /// `None` passes over `path`; `Some(false)` only looks below it. Absolute patterns may start at the top too.
@@ -104,11 +112,15 @@ impl Run<'_> {
         summary.bytes = summary.bytes.saturating_add(bytes);
     }
 
-    /// Tells what a dry run would do, by the place in the target and not that in the snapshot.
-    fn would(&self, action: &str, path: &[u8]) {
+    /// Where a path of the snapshot is in the target.
+    fn place_of(&self, path: &[u8]) -> PathBuf {
         let mut place = self.target.to_owned();
         place.extend(components(&path[self.top.len()..]).map(fs::path));
-        self.reader.repository.observer().planned(action, place.as_os_str().as_bytes().as_bstr());
+        place
+    }
+
+    fn would(&self, action: &str, path: &[u8]) {
+        self.reader.repository.observer().planned(action, self.place_of(path).as_os_str().as_bytes().as_bstr());
     }
 
     fn would_restore(&self, path: &[u8], bytes: u64) {
@@ -155,6 +167,16 @@ impl Repository {
         target: &Path,
         options: &RestoreOptions,
     ) -> Result<RestoreSummary, Error> {
+        if snapshot.is_incomplete() {
+            if options.delete && !options.allow_incomplete && !options.dry_run {
+                return Err(Error::Refused(
+                    "this snapshot lacks files that its backup could not read, and --delete would remove them. Look \
+                     with --dry-run, spare them with --exclude, and then add --allow-incomplete"
+                        .into(),
+                ));
+            }
+            self.observer().warn("this snapshot is incomplete: its backup could not read every file");
+        }
         let reader = self.reader()?;
         let (mut top, node) = reader.resolve(snapshot, path)?;
         let whole = options.includes.is_empty()
@@ -181,15 +203,24 @@ impl Repository {
             opened => Some(opened.map_err(in_target)?),
         };
         let own = fs::identities(&self.own_folders());
-        if fs::identities(&[target.to_owned()]).iter().any(|identity| own.contains(identity)) {
-            return Err(Error::Invalid(format!(
-                "{} is one of this repository's stores, or its cache",
-                target.display()
-            )));
+        if fs::identities(&[target.to_owned()]).iter().any(|identity| own.contains(identity))
+            || (options.delete && spare::is_in_store(target))
+        {
+            return Err(Error::Invalid(format!("{} is a store, a part of one, or strew's cache", target.display())));
         }
-        let (summary, lost) = Default::default();
-        let run =
-            Run { reader: &reader, options, sources: snapshot.paths(), top, target, made_target, own, summary, lost };
+        let (summary, lost, renaming) = Default::default();
+        let run = Run {
+            reader: &reader,
+            options,
+            sources: snapshot.paths(),
+            top,
+            target,
+            made_target,
+            own,
+            summary,
+            lost,
+            renaming,
+        };
         let is_changed = node.is_directory()
             && run.is_saved(&run.top)
             && options.includes.is_empty()

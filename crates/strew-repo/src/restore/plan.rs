@@ -11,12 +11,12 @@ use rustix::fs::{self as raw, AtFlags, OFlags};
 use super::attributes::{Handle, Owners, remove_other_xattrs};
 use super::entries::{self, existing};
 use super::file::TargetFile;
+use super::present::Present;
 use super::transfer::Transfer;
 use super::{Overwrite, Run};
 use crate::browse::Entries;
 use crate::format::tree::{self, Content, Metadata, Node, NodeKind};
 use crate::fs;
-use crate::names::SortedNames;
 
 const WAVE_FILES: usize = 1 << 16;
 
@@ -35,17 +35,28 @@ enum Place {
     Barred,
 }
 
+type Listing<'a> = Box<dyn Iterator<Item = <Entries<'a> as Iterator>::Item> + 'a>;
+
 /// A directory of the snapshot that is being restored.
 struct Frame<'a> {
     name: BString,
     path_bytes: usize,
     /// `None` leaves the directory's metadata as it is.
     metadata: Option<Metadata>,
-    entries: Box<dyn Iterator<Item = <Entries<'a> as Iterator>::Item> + 'a>,
+    entries: Listing<'a>,
     place: Place,
     selected: bool,
-    /// For `--delete`: the target's names that have not yet met the snapshot's.
-    present: Option<SortedNames>,
+    /// For a directory that was there already.
+    present: Option<Present>,
+    /// Whether `--delete` applies to its entries.
+    deletes: bool,
+}
+
+impl<'a> Frame<'a> {
+    fn new(name: BString, path_bytes: usize, entries: Listing<'a>, selected: bool) -> Self {
+        let (metadata, present, deletes) = Default::default();
+        Self { name, path_bytes, metadata, entries, place: Place::Unvisited, selected, present, deletes }
+    }
 }
 
 /// A further name of a file that is already planned.
@@ -99,9 +110,11 @@ impl<'a> Planner<'a> {
             planner.push(node, selected);
             planner.settle(0, place);
         } else {
-            let (name, path_bytes, entries) =
-                (BString::default(), planner.path.len(), Box::new([Ok(node)].into_iter()));
-            planner.stack.push(Frame { name, path_bytes, metadata: None, entries, place, selected, present: None });
+            let frame = Frame::new(BString::default(), planner.path.len(), Box::new([Ok(node)].into_iter()), selected);
+            planner.stack.push(frame);
+            planner.stack[0].deletes =
+                run.options.delete && planner.root.as_ref().is_some_and(|dir| !run.spares(None, dir, &run.top));
+            planner.stack[0].place = place;
         }
         let max_descriptors = fs::descriptor_limit() / 2;
         while !planner.stack.is_empty() {
@@ -116,16 +129,8 @@ impl<'a> Planner<'a> {
     fn push(&mut self, mut node: Node, selected: bool) {
         let entries = Box::new(self.run.reader.entries(&node));
         self.localize(&mut node);
-        let (name, path_bytes, metadata) = (node.name, self.path.len(), Some(node.metadata));
-        self.stack.push(Frame {
-            name,
-            path_bytes,
-            metadata,
-            entries,
-            place: Place::Unvisited,
-            selected,
-            present: None,
-        });
+        self.stack
+            .push(Frame { metadata: Some(node.metadata), ..Frame::new(node.name, self.path.len(), entries, selected) });
     }
 
     fn localize(&mut self, node: &mut Node) {
@@ -147,7 +152,14 @@ impl<'a> Planner<'a> {
         };
         self.delete_before(Some(&node.name));
         let path = tree::join(&self.path, &node.name);
-        match self.run.choose(&path, node.is_directory(), self.stack[level].selected) {
+        let choice = self.run.choose(&path, node.is_directory(), self.stack[level].selected);
+        if let Frame { place: Place::Open { dir, .. }, present: Some(present), .. } = &mut self.stack[level]
+            && !present.meet(dir, &node.name)
+            && choice.is_some()
+        {
+            return self.run.lose(&path, &entries::NAME_TAKEN);
+        }
+        match choice {
             Some(selected) if node.is_directory() => {
                 self.path = path;
                 self.push(node, selected);
@@ -221,9 +233,10 @@ impl<'a> Planner<'a> {
 
     /// Gives a frame its place, and prepares a directory that was already there.
     fn settle(&mut self, level: usize, place: Place) {
-        let (run, frame) = (self.run, &mut self.stack[level]);
+        let (run, (outer, [frame, ..])) = (self.run, self.stack.split_at_mut(level)) else { return };
         if let Place::Open { dir, is_new: false } = &place {
-            let saved = run.is_saved(&self.path[..frame.path_bytes]);
+            let path = &self.path[..frame.path_bytes];
+            let saved = run.is_saved(path);
             // A folder that only leads to a source is not the snapshot's to change.
             let is_ours = saved
                 && frame.selected
@@ -233,25 +246,32 @@ impl<'a> Planner<'a> {
             if frame.metadata.is_some() {
                 remove_other_xattrs(dir, &Metadata::default());
             }
-            frame.present = (saved && run.options.delete).then(|| SortedNames::read(dir, |_, _| {}).ok()).flatten();
+            // A source, like the target, was asked for wherever it lies.
+            let parent = outer.last().filter(|_| !run.is_source(path));
+            frame.deletes = saved
+                && run.options.delete
+                && match parent {
+                    Some(Frame { deletes, place: Place::Open { dir: parent, .. }, .. }) => {
+                        *deletes && !run.spares(Some(parent), dir, path)
+                    }
+                    _ => !run.spares(None, dir, path),
+                };
+            frame.present = Present::read(dir);
         }
         frame.place = place;
         self.descriptors += 1;
     }
 
-    /// For `--delete`: removes the target's entries that sort before `name`, or all that are left.
+    /// Passes the target's entries that sort before `name`, or all that are left. `--delete` removes them.
     fn delete_before(&mut self, name: Option<&[u8]>) {
-        let Some(Frame { place: Place::Open { dir, .. }, present: Some(present), selected, .. }) =
+        let Some(Frame { place: Place::Open { dir, .. }, present: Some(present), selected, deletes, .. }) =
             self.stack.last_mut()
         else {
             return;
         };
-        while present.peek().is_some_and(|next| name.is_none_or(|name| next <= name)) {
-            let Ok(Some(next)) = present.pop() else { break };
+        while let Some(next) = present.surplus_before(name) {
             let path = tree::join(&self.path, &next);
-            if name != Some(&next[..])
-                && let Err(error) = entries::remove(self.run, dir, &next, &path, *selected)
-            {
+            if *deletes && let Err(error) = entries::remove(self.run, dir, &next, &path, *selected) {
                 self.run.lose(&path, &format_args!("it cannot be deleted: {error}"));
             }
         }
@@ -281,7 +301,7 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         if found.is_some_and(|stat| fs::kind(&stat).is_dir()) && !run.options.dry_run {
-            let gone = run.options.delete && entries::remove(run, &dir, &node.name, path, true)?;
+            let gone = self.stack[self.stack.len() - 1].deletes && entries::remove(run, &dir, &node.name, path, true)?;
             if !gone && raw::unlinkat(&dir, &node.name[..], AtFlags::REMOVEDIR).is_err() {
                 return Err(io::Error::other("a folder that is not empty has its name; --delete replaces it"));
             }
@@ -289,7 +309,7 @@ impl<'a> Planner<'a> {
         self.localize(&mut node);
         let replaces = found.is_some();
         if let Some(first) = node
-            .link
+            .link_key()
             .map(|key| self.first_names.entry(key).or_insert_with(|| path.clone()))
             .filter(|first| *first != path)
         {
