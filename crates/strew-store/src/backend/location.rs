@@ -67,8 +67,9 @@ impl Location {
             return Err(refuse(format_args!("{scheme}:// is not a kind of store: use a path, or one of {known}")));
         };
         let url = Url::parse(text).map_err(|error| refuse(format_args!("a {scheme}:// URL is malformed: {error}")))?;
-        // A password such as `12/34` makes the user look like a host with a port.
-        let hides_password = url.username().is_empty() && url.port().is_some() && url.path().contains('@');
+        // A password such as `12/34` or `/34` makes the user look like a host with a port.
+        let has_port = url.port().is_some() || text.split('/').nth(2).is_some_and(|host| host.ends_with(':'));
+        let hides_password = url.username().is_empty() && has_port && url.path().contains('@');
         if url.password().is_some() || hides_password {
             return Err(refuse(SECRET_IN_URL));
         }
@@ -183,6 +184,7 @@ mod tests {
         for typed in [
             "s3://id:Hunter2@bucket",
             "s3://id:a/Hunter2@bucket",
+            "s3://id:/Hunter2@bucket",
             "s3://Hunter2@bucket",
             "s3:id:Hunter2@bucket",
             "webdav://me:12/Hunter2@host",

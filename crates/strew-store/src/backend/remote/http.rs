@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use url::{Host, Url};
 
 use super::pulse::Pulse;
-use super::{pace, refusal, room_for};
+use super::{listing, pace, refusal, room_for};
 use crate::backend::options::{Options, refuse};
 use crate::backend::retry::PAUSES;
 use crate::backend::throttle::Throttle;
@@ -121,7 +121,9 @@ impl Transport {
         if !body.is_empty() {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
         }
+        let uri = head.uri.clone();
         let answer = self.send(head, (!body.is_empty()).then(|| stream::iter(Iterator::map(body, Ok)))).await?;
+        listing::require_whole(&uri, &answer)?;
         let status = answer.status();
         let is_usable = status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE;
         if is_usable || refusal::is_missing_object(&answer) { Ok(answer) } else { Err(refusal::of_answer(&answer)) }

@@ -3,6 +3,7 @@
 mod bucket;
 mod credentials;
 mod http;
+mod listing;
 mod operator;
 mod pulse;
 mod refusal;
