@@ -5,13 +5,12 @@ mod archive;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use bstr::ByteSlice;
 use strew_repo::NodeKind;
+use strew_store::backend::Destination;
 
 use self::archive::Archive;
 use crate::cli::Global;
@@ -42,16 +41,18 @@ pub struct Args {
 }
 
 impl Args {
-    fn output(&self) -> anyhow::Result<BufWriter<File>> {
-        let file = match self.target.as_ref().filter(|target| *target != "-") {
-            // `Stdout` would search the data for line ends.
-            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
-            Some(path) => {
-                let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-                opened.with_context(|| format!("cannot write {}", path.display()))?
-            }
-        };
-        Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
+    /// Runs `write` on the output. What is incomplete replaces no file.
+    fn write(&self, write: impl FnOnce(BufWriter<&File>) -> anyhow::Result<Status>) -> anyhow::Result<Status> {
+        let path = self.target.as_deref().unwrap_or("-".as_ref());
+        let cannot = || format!("cannot write {}", path.display());
+        let destination = Destination::open(path).with_context(cannot)?;
+        let outcome = write(BufWriter::with_capacity(BUFFER_BYTES, destination.file()));
+        match outcome {
+            Ok(Status::Done) => destination.finish().with_context(cannot)?,
+            _ => destination.keep_part(),
+        }
+        // Only the reader of standard output may stop early, as `head` does.
+        outcome.map_err(|error| if Destination::is_stdout(path) { error } else { anyhow!("{error:#}") })
     }
 
     /// How much of `path` the names in its archive leave out.
@@ -74,32 +75,35 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         let stopped_at = |path: &[u8]| format!("the output is incomplete: it stops at {}", escape(path));
         match &node.kind {
             NodeKind::File(content) => {
-                let mut out = args.output()?;
-                let copied = io::copy(&mut reader.open_file(content, 0), &mut out);
-                copied.and_then(|_| out.flush()).with_context(|| stopped_at(&path))?;
-                return Ok(Status::Done);
+                return args.write(|mut out| {
+                    let copied = io::copy(&mut reader.open_file(content, 0), &mut out);
+                    copied.and_then(|_| out.flush()).map(|()| Status::Done).with_context(|| stopped_at(&path))
+                });
             }
             NodeKind::Directory(_) => {}
             NodeKind::Symlink(target) => bail!("{} is a link to {}; name that", escape(&path), escape(target)),
             _ => bail!("{} is a device or a FIFO, and has no content", escape(&path)),
         }
-        let out = args.output()?;
-        if out.get_ref().is_terminal() {
+        if args.target.as_deref().is_none_or(Destination::is_stdout) && io::stdout().is_terminal() {
             return Err(usage(format_args!(
                 "{} is a folder: send its archive to a pipe or to --target",
                 escape(&path)
             )));
         }
-        let (mut archive, mut status, prefix) = (Archive::new(&reader, out), Status::Done, args.prefix_bytes(&path));
-        let is_dot = path[prefix..].trim_start_with(|c| c == '/').is_empty();
-        for (path, node) in [(path.clone(), Ok(node.clone()))].into_iter().chain(reader.walk(&path, &node)) {
-            let name = [if is_dot { &b"./"[..] } else { b"" }, path[prefix..].trim_start_with(|c| c == '/')].concat();
-            match node {
-                Ok(node) => archive.add(name, &node).with_context(|| stopped_at(&path))?,
-                Err(error) => status = session.cannot_list(&path, &error),
+        args.write(|out| {
+            let (mut archive, mut status, prefix) =
+                (Archive::new(&reader, out), Status::Done, args.prefix_bytes(&path));
+            let is_dot = path[prefix..].trim_start_with(|c| c == '/').is_empty();
+            for (path, node) in [(path.clone(), Ok(node.clone()))].into_iter().chain(reader.walk(&path, &node)) {
+                let name =
+                    [if is_dot { &b"./"[..] } else { b"" }, path[prefix..].trim_start_with(|c| c == '/')].concat();
+                match node {
+                    Ok(node) => archive.add(name, &node).with_context(|| stopped_at(&path))?,
+                    Err(error) => status = session.cannot_list(&path, &error),
+                }
             }
-        }
-        archive.finish().with_context(|| stopped_at(&path))?;
-        Ok(status)
+            archive.finish().with_context(|| stopped_at(&path))?;
+            Ok(status)
+        })
     })
 }

@@ -1,11 +1,11 @@
 //! `strew merge`.
 
-use std::io;
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use serde_json::json;
 use strew_split::{Error, Found};
+use strew_store::backend::Destination;
 
 use super::split::{Bar, last_component, open_stores, troubles_json};
 use crate::cli::Global;
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
-    let is_stdout = args.output.as_os_str() == "-";
+    let is_stdout = Destination::is_stdout(&args.output);
     if is_stdout && global.json {
         return Err(usage("--json and --output - cannot share standard output"));
     }
@@ -46,22 +46,19 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     }
 
     let password = global.password.existing()?;
-    let result = if is_stdout {
-        found.merge(password.as_bytes(), &mut io::stdout().lock(), &Bar::new(None, global))
-    } else {
-        found.merge_to_file(password.as_bytes(), &args.output, &Bar::new(None, global))
-    };
-    let merged = match result {
-        Err(Error::Output(error)) => Err(error).with_context(|| format!("cannot write {}", args.output.display())),
+    let merged = match found.merge_to_file(password.as_bytes(), &args.output, &Bar::new(None, global)) {
+        // Exit status 0 promises every byte, so not even a closed pipe is forgiven.
+        Err(Error::Output(error)) => Err(anyhow!("cannot write {}: {error}", args.output.display())),
         other => other.with_context(|| format!("cannot merge {taken}")),
     }?;
 
     merged.troubles.iter().for_each(output::warn);
     if global.json {
-        output::json(&json!({
-            "name": escape(name), "id": found.id(), "other_ids": found.others(),
+        let result = json!({
+            "id": found.id(), "other_ids": found.others(),
             "file_bytes": merged.file_bytes, "troubles": troubles_json(&merged.troubles),
-        }))?;
+        });
+        output::json(&output::with_name(result, "name", name))?;
     } else if !global.quiet {
         let summary = format!("merged {taken} ({})", size(merged.file_bytes));
         if is_stdout { output::note(summary) } else { output::line(summary)? }

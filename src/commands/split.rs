@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -46,6 +46,9 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     if is_stdin && global.password.password_file.as_ref().is_some_and(|file| file == "-" || file == "/dev/stdin") {
         return Err(usage("the file and the password cannot both come from standard input"));
     }
+    if args.name.as_ref().is_some_and(|name| name.as_bytes().contains(&b'/')) {
+        return Err(usage("--name takes a name without a folder"));
+    }
     let name =
         last_component(args.name.as_ref().map_or(if is_stdin { "stdin".as_ref() } else { &args.file }, Path::new))?;
     let (mut input, length): (Box<dyn Read>, _) = if is_stdin {
@@ -54,7 +57,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         let file = File::open(&args.file).with_context(|| format!("cannot read {}", args.file.display()))?;
         let metadata = file.metadata()?;
         ensure!(!metadata.is_dir(), "{} is a folder: split an archive of it, or use backup", args.file.display());
-        (Box::new(file), metadata.is_file().then_some(metadata.len()))
+        let length = metadata.is_file().then_some(metadata.len());
+        (Box::new(Steady(file, metadata)), length)
     };
 
     let password = global.password.fresh()?;
@@ -63,18 +67,20 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
 
     written.troubles.iter().for_each(output::warn);
     let shards = stores.len() - written.troubles.len();
+    // A closed pipe must not hide the status.
     if global.json {
-        output::json(&json!({
-            "name": escape(name), "id": written.id, "need": need, "shards": shards,
+        let result = json!({
+            "id": written.id, "need": need, "shards": shards,
             "file_bytes": written.file_bytes, "shard_bytes": written.shard_bytes,
             "troubles": troubles_json(&written.troubles),
-        }))?;
+        });
+        let _ = output::json(&output::with_name(result, "name", name));
     } else if !global.quiet {
         let (name, file, shard) = (escape(name), size(written.file_bytes), size(written.shard_bytes));
-        output::line(format_args!(
+        let _ = output::line(format_args!(
             "split {} of {name} ({file}): {shards} × {shard}, of which merge needs {need}",
             written.id
-        ))?;
+        ));
     }
     if written.troubles.is_empty() {
         return Ok(Status::Done);
@@ -84,6 +90,21 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         stores.len()
     ));
     Ok(Status::Degraded)
+}
+
+/// A file that ends in an error unless it is still as it was opened.
+struct Steady(File, Metadata);
+
+impl Read for Steady {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let stamp = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
+        match self.0.read(out)? {
+            0 if self.1.is_file() && stamp(&self.0.metadata()?) != stamp(&self.1) => {
+                Err(io::Error::other("it changed while it was read"))
+            }
+            count => Ok(count),
+        }
+    }
 }
 
 /// The stores of `--store`, each once.
@@ -137,5 +158,19 @@ impl Bar {
 impl Progress for Bar {
     fn advance(&self, bytes: u64) {
         self.0.inc(bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_shrinks_while_it_is_read_does_not_pass_for_whole() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(100).unwrap();
+        let mut steady = Steady(file.try_clone().unwrap(), file.metadata().unwrap());
+        file.set_len(50).unwrap();
+        assert!(steady.read_to_end(&mut Vec::new()).unwrap_err().to_string().contains("changed"));
     }
 }

@@ -3,15 +3,14 @@
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::bounded;
-use strew_store::backend::WriteBehind;
+use strew_store::backend::{Destination, WriteBehind};
 
 use crate::find::{Found, Shard};
 use crate::header::{HEADER_BYTES, Header, Identity, Unreadable};
@@ -63,22 +62,11 @@ impl Found {
         Ok(Merged { file_bytes, key_derivation, troubles: self.troubles_with(&sources) })
     }
 
-    /// Like [`Found::merge`], into a file that takes the name `path` only once it is whole, verified and synced.
+    /// Like [`Found::merge`], into a [`Destination`]: a file takes its name only once it is whole, verified and synced.
     pub fn merge_to_file(&self, password: &[u8], path: &Path, progress: &dyn Progress) -> Result<Merged, Error> {
-        if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-            // A rename would replace the device or the pipe instead of writing to it.
-            return self.merge(password, &mut File::options().write(true).open(path).map_err(Error::Output)?, progress);
-        }
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(Error::Output)?;
-        let folder = path.parent().unwrap_or(&path);
-        let file = tempfile::Builder::new().prefix(".strew-merge-").tempfile_in(folder).map_err(Error::Output)?;
-        let merged = self.merge(password, &mut WriteBehind::new(file.as_file()), progress)?;
-        let publish = || -> io::Result<()> {
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            File::open(folder)?.sync_all()
-        };
-        publish().map_err(Error::Output)?;
+        let destination = Destination::open(path).map_err(Error::Output)?;
+        let merged = self.merge(password, &mut WriteBehind::new(destination.file()), progress)?;
+        destination.finish().map_err(Error::Output)?;
         Ok(merged)
     }
 

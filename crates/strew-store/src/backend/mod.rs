@@ -1,5 +1,6 @@
 //! The back ends, and the choice between them. `docs/stores.md` describes the locations.
 
+mod destination;
 mod folder;
 mod location;
 mod memory;
@@ -13,6 +14,7 @@ mod write_behind;
 
 use std::sync::Arc;
 
+pub use destination::Destination;
 pub use folder::FolderStore;
 pub use memory::MemoryStore;
 pub use size::parse_size;

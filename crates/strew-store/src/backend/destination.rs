@@ -1,0 +1,56 @@
+//! A file that a command writes for its user, and that is never half replaced.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+pub struct Destination {
+    file: File,
+    /// Its present name and the one that it is to take. Dropping it removes the file.
+    names: Option<(TempPath, PathBuf)>,
+}
+
+impl Destination {
+    pub fn is_stdout(path: &Path) -> bool {
+        ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| path == Path::new(name))
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        if Self::is_stdout(path) {
+            // `Stdout` would search the data for line ends.
+            return Ok(Self { file: io::stdout().as_fd().try_clone_to_owned()?.into(), names: None });
+        }
+        if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+            // A rename would replace the device or the pipe instead of writing to it.
+            return Ok(Self { file: File::options().write(true).open(path)?, names: None });
+        }
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let made = tempfile::Builder::new().prefix(".strew-").tempfile_in(path.parent().unwrap_or(&path))?;
+        let (file, temporary) = made.into_parts();
+        Ok(Self { file, names: Some((temporary, path)) })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Syncs it, as that is when a full or failing disk says so, and gives it its name.
+    pub fn finish(self) -> io::Result<()> {
+        let kind = self.file.metadata()?.file_type();
+        if kind.is_file() || kind.is_block_device() {
+            self.file.sync_all()?;
+        }
+        let Some((temporary, path)) = self.names else { return Ok(()) };
+        temporary.persist(&path)?;
+        File::open(path.parent().unwrap_or(&path))?.sync_all()
+    }
+
+    /// Gives an incomplete result its name, unless another file has that.
+    pub fn keep_part(self) {
+        let _ = self.names.map(|(temporary, path)| temporary.persist_noclobber(path));
+    }
+}
