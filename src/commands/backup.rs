@@ -268,7 +268,7 @@ fn report(session: &Session<'_>, repository: &Repository, summary: &BackupSummar
             "new_bytes": new_bytes, "stored_bytes": stored_bytes, "seconds": took.as_secs_f64(), "spare_stores": spare,
             "missing_stores": failures_json(&summary.failures),
             "problems": *session.progress.problems.lock(),
-            "planned": *session.progress.planned.lock(),
+            "planned": *session.progress.planned.lock(), "dry_run": snapshot.is_none(),
         }));
     }
     let outcome = snapshot.map_or("Dry run, nothing written".into(), |id| format!("Saved snapshot {}", id.short()));

@@ -123,7 +123,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         if global.json {
             let _ = output::json(&json!({
                 "id": id.to_string(), "files": files, "bytes": bytes, "skipped": skipped, "deleted": deleted,
-                "not_allowed": not_allowed, "seconds": started.elapsed().as_secs_f64(),
+                "not_allowed": not_allowed, "dry_run": args.dry_run, "seconds": started.elapsed().as_secs_f64(),
                 "problems": *session.progress.problems.lock(), "planned": *session.progress.planned.lock(),
             }));
         }

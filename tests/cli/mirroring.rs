@@ -13,7 +13,7 @@ fn no_store_is_deleted_whether_it_is_named_or_not() {
     for stores in ["", "--store c"] {
         home.write("src/surplus", "content");
         let said = home.run(&format!("restore latest:src --target src --delete {stores}"), 0).err;
-        assert!(said.contains("nothing is deleted in src/usb") && !home.path("src/surplus").exists(), "{said}");
+        assert!(said.contains("--delete spares src/usb") && !home.path("src/surplus").exists(), "{said}");
     }
     home.run("restore latest:src --target src/second --delete --store c --include /packs", 0);
     assert!(home.run("restore latest:src --target c/packs --delete", 2).err.contains("a part of one"));
@@ -46,4 +46,29 @@ fn other_file_systems_are_spared_unless_they_are_sources() {
         ls src/nas/file src/disk/file elsewhere/file; test ! -e src/disk/surplus";
     let said = expect(home.program("unshare").args(["-m", "sh", "-ec", script, env!("CARGO_BIN_EXE_strew")]), 0).err;
     assert_eq!(said.matches("it is another file system").count(), 2, "{said}");
+}
+
+#[test]
+fn a_dry_run_shows_every_deletion_and_its_paths_can_be_spared() {
+    let home = Home::new();
+    home.run("backup src", 0);
+    ["out/link/inner", "out/secret"].iter().for_each(|path| home.write(path, "content"));
+    let plan = home.run("restore latest:src --target out --delete --dry-run", 0).out;
+    assert!(plan.contains("would delete out/link/inner\n") && plan.contains("would delete out/secret\n"), "{plan}");
+    for pattern in ["out/secret", "./out/secret", "'~/out/secret'"] {
+        home.run(&format!("restore latest:src --target out --delete --exclude {pattern}"), 0);
+        assert!(home.path("out/secret").exists() && home.path("out/link").is_symlink(), "{pattern}");
+    }
+}
+
+#[test]
+fn what_the_snapshot_never_looked_at_is_not_replaced() {
+    let home = Home::new();
+    std::fs::create_dir(home.path("src/mount")).unwrap();
+    std::os::unix::fs::symlink("src", home.path("www")).unwrap();
+    home.run("backup www", 0);
+    home.write("src/mount/file", "content");
+    assert!(home.run("restore latest:www/mount --target src/mount --delete", 1).err.contains("only empty the target"));
+    assert!(home.run("restore latest --target /", 1).err.contains("the target has a link there"));
+    assert!(home.path("src/mount/file").exists() && home.path("www").is_symlink());
 }

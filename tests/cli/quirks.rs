@@ -61,3 +61,22 @@ fn a_target_that_ignores_case_loses_nothing_in_silence() {
     let ran = expect(home.program("sh").args(["-ec", script, env!("CARGO_BIN_EXE_strew")]), 0);
     assert_eq!(ran.err.matches("does the target ignore case?").count(), 2, "{}", ran.err);
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_file_that_ends_before_its_length_is_named() {
+    let home = Home::new();
+    let photo = home.path("src/deep/er/photo.bin");
+    let said = with_fault(&home, "pread64:retval=0", photo.to_str().unwrap(), "backup src", 3).err;
+    assert!(said.contains("not as long as it says"), "{said}");
+    home.run("backup /sys/devices/system/cpu/online /proc/version", 0);
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_source_that_its_folder_does_not_list_is_saved() {
+    let home = Home::new();
+    let hiding = home.path("src/deep");
+    with_fault(&home, "getdents64:retval=0", hiding.to_str().unwrap(), "backup src src/deep/er", 0);
+    assert_eq!(home.saved_files(), ["deep/er/photo.bin", "empty", "notes.txt"]);
+}

@@ -52,11 +52,15 @@ impl SortedNames {
                 bytes = 0;
             }
         }
-        names.sort_unstable();
-        runs.push(Box::new(names.into_iter().map(Ok)));
         let mut sorted = Self { runs, heads: BinaryHeap::new() };
         (0..sorted.runs.len()).try_for_each(|run| sorted.advance(run))?;
-        Ok(sorted)
+        sorted.merge(names).map(|()| sorted)
+    }
+
+    pub fn merge(&mut self, mut names: Vec<Vec<u8>>) -> io::Result<()> {
+        names.sort_unstable();
+        self.runs.push(Box::new(names.into_iter().map(Ok)));
+        self.advance(self.runs.len() - 1)
     }
 
     fn advance(&mut self, run: usize) -> io::Result<()> {

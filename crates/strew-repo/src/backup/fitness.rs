@@ -14,8 +14,12 @@ use crate::{Error, Reader, Repository, Snapshot, fs};
 /// An empty file system has this folder.
 const LOST_AND_FOUND: &str = "lost+found";
 
-/// Whether `top` holds nothing but folders, as mount points do. What cannot be read may hold anything.
-fn is_hollow(top: &Path) -> bool {
+pub(super) fn holds_regular_file(source: &Path) -> bool {
+    source.is_file() || (source.is_dir() && !is_hollow(source, |kind| kind.is_file()))
+}
+
+/// Whether `top` holds nothing that `counts`, in any folder. What cannot be read may hold anything.
+fn is_hollow(top: &Path, counts: fn(FileType) -> bool) -> bool {
     let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
         let Ok(entries) = folder.read_dir() else { return false };
@@ -23,6 +27,7 @@ fn is_hollow(top: &Path) -> bool {
             match entry {
                 Ok(entry) if entry.file_name() == LOST_AND_FOUND => {}
                 Ok(entry) if entry.file_type().is_ok_and(|kind| kind.is_dir()) => folders.push(entry.path()),
+                Ok(entry) if entry.file_type().is_ok_and(|kind| !counts(kind)) => {}
                 _ => return false,
             }
         }
@@ -40,7 +45,7 @@ fn is_nameless_pipe(path: &Path) -> bool {
 fn emptiness(path: &Path) -> Option<String> {
     match path.metadata() {
         Err(error) => Some(format!("is a link that leads nowhere ({error})")),
-        Ok(metadata) => (metadata.is_dir() && is_hollow(path)).then(|| "is empty".into()),
+        Ok(metadata) => (metadata.is_dir() && is_hollow(path, |_| true)).then(|| "is empty".into()),
     }
 }
 

@@ -21,6 +21,8 @@ const MAX_PENDING: usize = 1024;
 /// A file with less than this unallocated is read as if it had no holes.
 const MIN_HOLES_BYTES: u64 = 4096;
 
+const SYSFS_MAGIC: rustix::fs::FsWord = 0x6265_6572;
+
 enum Piece {
     Hole(u64),
     Data(Pending<Result<io::Result<Vec<Part>>, Error>>),
@@ -161,10 +163,18 @@ impl LargeFile {
     /// What was read, and whether the file stayed the same meanwhile.
     pub fn finish(self) -> Result<io::Result<(Contents, bool)>, Error> {
         let Self { file, stat, settled, underway } = self;
+        let segment_bytes = underway.segment_bytes as u64;
         Ok(underway.finish()?.and_then(|parts| {
             let xattrs = if fs::kind(&stat).is_file() { fs::xattrs(&file)? } else { Vec::new() };
-            let steady = Stamp::of(&worker::stat(&file)?) == Stamp::of(&stat);
-            let as_long_as_said = crate::format::tree::total_bytes(&parts) == stat.st_size as u64;
+            let bytes = crate::format::tree::total_bytes(&parts);
+            let as_long_as_said = bytes == stat.st_size as u64;
+            // The kernel's own files say that they are empty, or a page long.
+            let is_whole = match stat.st_size {
+                _ if as_long_as_said || !fs::kind(&stat).is_file() => true,
+                0 => bytes < segment_bytes,
+                _ => rustix::fs::fstatfs(&file).is_ok_and(|system| system.f_type == SYSFS_MAGIC),
+            };
+            let steady = is_whole && Stamp::of(&worker::stat(&file)?) == Stamp::of(&stat);
             Ok((Contents { parts, xattrs, settled: settled && steady && as_long_as_said }, steady))
         }))
     }

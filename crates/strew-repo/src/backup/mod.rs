@@ -29,6 +29,7 @@ use self::file_cache::{Earlier, Next};
 use self::pass::Pass;
 use self::source::{Source, Stream};
 use self::trees::TreeBuilder;
+use self::vanished::Vanished;
 use self::worker::Worker;
 use crate::encoder::BlockEncoder;
 use crate::format::keys::{Role, RunKey};
@@ -58,7 +59,7 @@ pub struct BackupOptions {
     pub host: Option<String>,
     /// The snapshot's time: now, unless given.
     pub time: Option<jiff::ZonedDateTime>,
-    /// Accept an empty source that had files last time.
+    /// Accept an empty source that had files last time, and a snapshot from which every file is excluded.
     pub allow_empty: bool,
     /// Read every file, even those that look unchanged.
     pub force: bool,
@@ -171,6 +172,12 @@ impl Repository {
             if options.dry_run {
                 return Ok(summary);
             }
+            if summary.files + summary.problems == 0 && !options.allow_empty && source.holds_files() {
+                return Err(Error::Refused(
+                    "every file is excluded, so no snapshot was saved. If it is meant to be so, give --allow-empty"
+                        .into(),
+                ));
+            }
             // A run's pins share its stem and differ in time.
             pin.id.time = Id::new(run.id.stem, self.environment()).time.max(pin.id.time.wrapping_add(1));
             let pinned = Pin { packs };
@@ -245,7 +252,7 @@ impl Repository {
         let next = Next::create(self, packer.map(|_| &paths[..]));
         let (trees, items) = (TreeBuilder::new(self, dedup, blocks), source.items(self)?);
         Pool::run(workers, threads > 0, |pool| {
-            let (vanished, dry_run) = (Default::default(), options.dry_run);
+            let (vanished, dry_run) = (Vanished::since(self.environment().now().into()), options.dry_run);
             Pass { repository: self, dedup, pool, trees, earlier, next, vanished, summary, dry_run }.run(items)
         })
     }

@@ -186,7 +186,7 @@ impl<'a> Pass<'a, '_> {
         match outcome.expect("every file is read at least twice if it must be") {
             Ok((contents, steady)) => {
                 if !steady {
-                    self.problem(&file.path, &"it kept changing while it was read, and is saved as it was found");
+                    self.problem(&file.path, &"it kept changing while it was read, or is not as long as it says, and is saved as it was found");
                 }
                 self.add_file(file.path, file.node, file.stamp, contents, true)?;
             }

@@ -63,6 +63,11 @@ pub(crate) trait Source {
     /// The paths that the snapshot is said to hold.
     fn paths(&self) -> Vec<BString>;
 
+    /// Whether it has a regular file, excluded or not.
+    fn holds_files(&self) -> bool {
+        false
+    }
+
     /// The items, from the directory `/` on. A backup that races a prune asks again.
     fn items<'s>(&'s mut self, repository: &'s Repository) -> Result<Items<'s>, Error>;
 }

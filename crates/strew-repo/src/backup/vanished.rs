@@ -3,13 +3,13 @@
 //! Both give "not found". The second happens on network and FUSE mounts, to names that they cannot spell both ways.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
-use rustix::fs::OFlags;
 
+use crate::format::tree::Timestamp;
 use crate::fs;
 use crate::names::SortedNames;
 
@@ -17,22 +17,18 @@ use crate::names::SortedNames;
 const MAX_PENDING: usize = 1 << 16;
 
 /// Entries of one directory that were listed and then not found.
-#[derive(Default)]
 pub(super) struct Vanished {
+    started: Timestamp,
     dir: Option<Arc<OwnedFd>>,
     /// By name.
     paths: HashMap<Vec<u8>, BString>,
 }
 
-fn is_not_found(dir: &OwnedFd, name: &[u8]) -> bool {
-    let reach = || match fs::kind(&fs::lstat(dir, name)?) {
-        kind if kind.is_file() || kind.is_dir() => fs::open(dir, name, OFlags::NOFOLLOW).map(drop),
-        _ => io::Result::Ok(()),
-    };
-    reach().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-}
-
 impl Vanished {
+    pub fn since(started: Timestamp) -> Self {
+        Self { started, dir: None, paths: HashMap::new() }
+    }
+
     /// Notes one more, and may [`Self::settle`] earlier ones.
     pub fn add(&mut self, dir: Arc<OwnedFd>, path: BString) -> Vec<BString> {
         let goes_on = self.dir.as_ref().is_some_and(|last| Arc::ptr_eq(last, &dir)) && self.paths.len() < MAX_PENDING;
@@ -42,15 +38,19 @@ impl Vanished {
         unreachable
     }
 
-    /// The paths that are still listed and still not found.
+    /// The paths that are still listed, and were not made anew meanwhile, as lock files are.
     pub fn settle(&mut self) -> Vec<BString> {
-        let Self { dir: Some(dir), mut paths } = std::mem::take(self) else { return Vec::new() };
+        let (Some(dir), mut paths) = (self.dir.take(), std::mem::take(&mut self.paths)) else { return Vec::new() };
+        let is_new = |name: &[u8]| fs::lstat(&dir, name).is_ok_and(|stat| fs::ctime(&stat) > self.started);
         // Twice, as a lock file may come and go between a listing and a look.
         for _ in 0..2 {
             let mut listed = HashMap::new();
-            let seen = |name: &[u8], _| listed.extend(paths.remove_entry(name).filter(|_| is_not_found(&dir, name)));
-            let _ = fs::open_dir(&dir, b".").and_then(|fresh| SortedNames::read(fresh, seen));
-            paths = listed;
+            let seen = |name: &[u8], _| listed.extend(paths.remove_entry(name).filter(|_| !is_new(name)));
+            match fs::open_dir(&dir, b".").and_then(|fresh| SortedNames::read(fresh, seen)) {
+                // A mount that has dropped proves nothing gone.
+                Err(error) if error.kind() != ErrorKind::NotFound => paths.extend(listed),
+                _ => paths = listed,
+            }
             if paths.is_empty() {
                 break;
             }

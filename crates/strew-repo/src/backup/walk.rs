@@ -12,6 +12,7 @@ use ignore::gitignore::Gitignore;
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat, major, minor};
 
 use super::exclude::{Excludes, IGNORE_FILE, read_ignore_file};
+use super::fitness::holds_regular_file;
 use super::owners::Owners;
 use super::roots::{Roots, respell};
 use super::scouts::{self, Bounds, Scouts};
@@ -42,6 +43,10 @@ impl<'a> FileTree<'a> {
 impl Source for FileTree<'_> {
     fn paths(&self) -> Vec<BString> {
         self.paths.clone()
+    }
+
+    fn holds_files(&self) -> bool {
+        self.paths.iter().any(|path| holds_regular_file(fs::path(path)))
     }
 
     fn items<'s>(&'s mut self, repository: &'s Repository) -> Result<Items<'s>, Error> {
@@ -122,7 +127,7 @@ impl<'s> Iterator for Walker<'s> {
                 Ok(Some(item)) => return Some(item),
                 Ok(None) => {}
                 Err(error) if error.kind() == ErrorKind::NotFound && roots.is_none() => {
-                    if ![false, true].iter().any(|is_directory| self.is_excluded_by_name(&path, *is_directory)) {
+                    if ![false, true].iter().all(|is_directory| self.is_excluded_by_name(&path, *is_directory)) {
                         return Some(Item::Vanished(dir, path));
                     }
                 }
@@ -176,12 +181,16 @@ impl<'s> Walker<'s> {
         }
         let kind = match fs::kind(&stat) {
             FileType::Directory => {
-                let elsewhere = self.excludes.one_file_system
-                    && self.stack.last().is_some_and(|parent| parent.identity.0 != stat.st_dev);
-                let inside = wanted && (named || !elsewhere);
+                let device =
+                    self.stack.last().map(|parent| parent.identity.0).filter(|_| self.excludes.one_file_system);
+                let is_inside = |stat: &Stat| wanted && (named || device.is_none_or(|device| device == stat.st_dev));
+                let inside = is_inside(&stat);
                 // Passing through a folder needs no leave to read it.
                 let flags = if inside { OFlags::empty() } else { OFlags::PATH } | OFlags::DIRECTORY;
                 let opened = fs::open(&dir, name, if followed.is_some() { flags } else { flags | OFlags::NOFOLLOW })?;
+                // Opening may have mounted something here.
+                let stat = rustix::fs::fstat(&opened)?;
+                let inside = inside && is_inside(&stat);
                 return self.enter(opened, name, path.clone(), &stat, roots, inside).map(Some);
             }
             kind if kind.is_file() || (named && kind.is_block_device()) => {
@@ -207,10 +216,8 @@ impl<'s> Walker<'s> {
             _ => return Ok(None),
         };
         let mut metadata = self.owners.of(&stat);
-        metadata.xattrs = match path.len() < 4096 {
-            true => fs::xattrs_at(fs::path(path))?,
-            false => fs::xattrs_at(&fs::through(&dir, name))?,
-        };
+        // The first way needs /proc, and the second a path that is short and was not renamed.
+        metadata.xattrs = fs::xattrs_at(&fs::through(&dir, name)).or_else(|_| fs::xattrs_at(fs::path(path)))?;
         Ok(Some(Item::Leaf(Node { name: name.into(), kind, metadata, link: self.link(path, &stat) })))
     }
 
@@ -226,7 +233,7 @@ impl<'s> Walker<'s> {
         let mut metadata = self.owners.of(stat);
         let tag = inside.then(|| self.excludes.tag_in(&dir)).flatten();
         let (mut has_rules, mut unscouted) = (false, Vec::new());
-        let names = if inside && tag.is_none() {
+        let mut names = if inside && tag.is_none() {
             let (start, mut count) = (Instant::now(), 0_u32);
             let names = SortedNames::read(&dir, |name, kind| {
                 (has_rules, count) = (has_rules || name == IGNORE_FILE, count.saturating_add(1));
@@ -236,9 +243,12 @@ impl<'s> Walker<'s> {
             unscouted.sort_unstable_by(|one, other| other.cmp(one));
             names
         } else {
-            let ways = roots.into_iter().flat_map(|roots| roots.children.keys().cloned());
-            SortedNames::sort(ways.chain(tag).map(Ok), usize::MAX)?
+            SortedNames::sort(tag.into_iter().map(Ok), usize::MAX)?
         };
+        // A folder may hide a name that leads to a source, as ZFS hides `.zfs`.
+        if let Some(roots) = roots {
+            names.merge(roots.children.keys().cloned().collect())?;
+        }
         if inside {
             metadata.xattrs = fs::xattrs(&dir)?;
         }

@@ -22,9 +22,14 @@ pub(super) fn existing(dir: &OwnedFd, name: &[u8]) -> io::Result<Option<Stat>> {
     }
 }
 
+/// Needs no leave to read the directory, and mounts it if it is mounted on demand.
+fn hold(dir: &OwnedFd, name: &[u8]) -> io::Result<OwnedFd> {
+    fs::open(dir, name, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW)
+}
+
 /// Opens a directory that is there already, after giving its owner leave to change it.
 pub(super) fn open_to_change(dir: &OwnedFd, name: &[u8]) -> io::Result<OwnedFd> {
-    let held = fs::open(dir, name, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW)?;
+    let held = hold(dir, name)?;
     let mode = raw::fstat(&held)?.st_mode;
     if mode & OWNER_ALL != OWNER_ALL {
         let _ = raw::chmod(fs::through(&held, b"."), Mode::from_raw_mode(mode & 0o7777 | OWNER_ALL));
@@ -91,7 +96,12 @@ pub(super) fn remove(run: &Run<'_>, dir: &OwnedFd, name: &[u8], path: &[u8], sel
     let Some(stat) = existing(dir, name)? else { return Ok(true) };
     let is_directory = fs::kind(&stat).is_dir();
     let Some(selected) = run.choose(path, is_directory, selected) else { return Ok(false) };
-    if is_directory && run.spares(Some(dir), &fs::open(dir, name, OFlags::PATH | OFlags::NOFOLLOW)?, path) {
+    // A dry run prints places in the target, which people copy.
+    let place = crate::absolute(&run.place_of(path))?;
+    if run.options.excludes.verdict(place.as_os_str().as_encoded_bytes(), is_directory) == Some(true) {
+        return Ok(false);
+    }
+    if is_directory && run.spares(Some(dir), &hold(dir, name)?, path) {
         return Ok(false);
     }
     let mut doomed = selected;

@@ -40,13 +40,26 @@ pub(super) struct TargetFile {
     pub linked: bool,
     /// Whether something has its name already.
     pub replaces: bool,
+    /// Whether it is made under its own name.
+    is_direct: bool,
     /// Writes that are planned and not done, and one more while planning goes on.
     unfinished: AtomicU64,
     state: Mutex<State>,
 }
 
 impl TargetFile {
-    pub fn new(dir: Arc<OwnedFd>, path: BString, node: crate::Node, content: Content, replaces: bool) -> Self {
+    pub fn new(
+        run: &Run<'_>,
+        dir: Arc<OwnedFd>,
+        path: BString,
+        node: crate::Node,
+        content: Content,
+        replaces: bool,
+    ) -> Self {
+        // A file of one chunk is verified before it is made. A kill may leave it empty, which only a rerun that
+        // overwrites would mend.
+        let is_direct =
+            !replaces && content.depth == 0 && content.parts.len() <= 1 && run.options.overwrite != Overwrite::Never;
         let (name, metadata, linked) = (node.name, node.metadata, node.link.is_some());
         Self {
             dir,
@@ -56,14 +69,14 @@ impl TargetFile {
             metadata,
             linked,
             replaces,
+            is_direct,
             unfinished: AtomicU64::new(1),
             state: State::Unopened.into(),
         }
     }
 
-    /// A new file of one chunk, which is verified before the file is made, needs no rename.
     fn working_name(&self) -> std::borrow::Cow<'_, [u8]> {
-        match !self.replaces && self.content.depth == 0 && self.content.parts.len() <= 1 {
+        match self.is_direct {
             true => self.name[..].into(),
             false => temporary_name(&self.name).into(),
         }
@@ -112,10 +125,9 @@ impl TargetFile {
         run.note_attributes(&self.path, Handle::Open(file.as_fd()).apply(&self.metadata));
         // What it replaces may be the only copy. Network file systems report a failed write as late as on closing.
         if self.replaces {
-            file.sync_data()?
-        } else {
-            nix::unistd::close(file.try_clone()?)?
+            file.sync_data()?;
         }
+        nix::unistd::close(file.try_clone()?)?;
         let name = self.working_name();
         if *name != self.name[..] {
             let _turn = run.renaming.lock();

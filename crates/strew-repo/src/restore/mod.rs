@@ -17,7 +17,7 @@ use bstr::{BStr, BString, ByteSlice};
 use parking_lot::Mutex;
 use rustix::fs::{CWD, OFlags};
 
-use crate::format::tree::{components, is_within};
+use crate::format::tree::{Content, NodeKind, components, is_within};
 use crate::format::{half, sha256};
 use crate::{Error, Patterns, Reader, Repository, Snapshot, fs};
 
@@ -179,6 +179,11 @@ impl Repository {
         }
         let reader = self.reader()?;
         let (mut top, node) = reader.resolve(snapshot, path)?;
+        if options.delete && node.kind == NodeKind::Directory(Content::EMPTY) && !snapshot.paths().contains(&top) {
+            return Err(Error::Refused(format!(
+                "{top} is empty in this snapshot, as an excluded mount point is, so --delete would only empty the target"
+            )));
+        }
         let whole = options.includes.is_empty()
             && options.excludes.is_empty()
             && snapshot.paths().iter().all(|source| is_within(source, &top));

@@ -11,7 +11,8 @@ use rustix::fs::{self as raw, AtFlags, OFlags};
 use super::attributes::{Handle, Owners, remove_other_xattrs};
 use super::entries::{self, existing};
 use super::file::TargetFile;
-use super::present::Present;
+use super::present::{Meeting, Present};
+use super::spare::is_other_file_system;
 use super::transfer::Transfer;
 use super::{Overwrite, Run};
 use crate::browse::Entries;
@@ -50,12 +51,14 @@ struct Frame<'a> {
     present: Option<Present>,
     /// Whether `--delete` applies to its entries.
     deletes: bool,
+    /// It has no entries, as a mount point that the backup did not enter.
+    is_hollow: bool,
 }
 
 impl<'a> Frame<'a> {
     fn new(name: BString, path_bytes: usize, entries: Listing<'a>, selected: bool) -> Self {
-        let (metadata, present, deletes) = Default::default();
-        Self { name, path_bytes, metadata, entries, place: Place::Unvisited, selected, present, deletes }
+        let (metadata, present, deletes, is_hollow) = Default::default();
+        Self { name, path_bytes, metadata, entries, place: Place::Unvisited, selected, present, deletes, is_hollow }
     }
 }
 
@@ -127,10 +130,14 @@ impl<'a> Planner<'a> {
     }
 
     fn push(&mut self, mut node: Node, selected: bool) {
-        let entries = Box::new(self.run.reader.entries(&node));
+        let (entries, is_hollow) =
+            (Box::new(self.run.reader.entries(&node)), node.kind == NodeKind::Directory(Content::EMPTY));
         self.localize(&mut node);
-        self.stack
-            .push(Frame { metadata: Some(node.metadata), ..Frame::new(node.name, self.path.len(), entries, selected) });
+        self.stack.push(Frame {
+            is_hollow,
+            metadata: Some(node.metadata),
+            ..Frame::new(node.name, self.path.len(), entries, selected)
+        });
     }
 
     fn localize(&mut self, node: &mut Node) {
@@ -153,11 +160,16 @@ impl<'a> Planner<'a> {
         self.delete_before(Some(&node.name));
         let path = tree::join(&self.path, &node.name);
         let choice = self.run.choose(&path, node.is_directory(), self.stack[level].selected);
-        if let Frame { place: Place::Open { dir, .. }, present: Some(present), .. } = &mut self.stack[level]
-            && !present.meet(dir, &node.name)
-            && choice.is_some()
-        {
-            return self.run.lose(&path, &entries::NAME_TAKEN);
+        if let Frame { place: Place::Open { dir, .. }, present: Some(present), deletes, .. } = &mut self.stack[level] {
+            match present.meet(dir, &node.name) {
+                Meeting::Clash if choice.is_some() => return self.run.lose(&path, &entries::NAME_TAKEN),
+                // Its other spelling is still to come, and would look surplus.
+                Meeting::Alias if *deletes => {
+                    self.run.warn_of_sparing(&self.path, "the target spells a name in it otherwise");
+                    *deletes = false;
+                }
+                _ => {}
+            }
         }
         match choice {
             Some(selected) if node.is_directory() => {
@@ -214,6 +226,11 @@ impl<'a> Planner<'a> {
             Some(_) if options.overwrite == Overwrite::Never => {
                 return Err(io::Error::other("something else has this folder's name"));
             }
+            Some(stat) if fs::kind(&stat).is_symlink() && self.run.is_source(path) => {
+                return Err(io::Error::other(
+                    "the target has a link there; restore to it as SNAPSHOT:PATH --target PATH",
+                ));
+            }
             Some(_) if !self.run.is_saved(path) => {
                 return Err(io::Error::other("the target has a link or a file where this folder must be"));
             }
@@ -237,8 +254,10 @@ impl<'a> Planner<'a> {
         if let Place::Open { dir, is_new: false } = &place {
             let path = &self.path[..frame.path_bytes];
             let saved = run.is_saved(path);
-            // A folder that only leads to a source is not the snapshot's to change.
+            let is_mount = |parent: &Frame<'_>| matches!(&parent.place, Place::Open { dir: parent, .. } if is_other_file_system(parent, dir));
+            // A folder that only leads to a source, or that the backup did not enter, is not the snapshot's to change.
             let is_ours = saved
+                && !(frame.is_hollow && outer.last().is_some_and(is_mount))
                 && frame.selected
                 && !run.options.dry_run
                 && (run.options.overwrite != Overwrite::Never || (level == 0 && run.made_target));
@@ -300,9 +319,9 @@ impl<'a> Planner<'a> {
             run.skipped(node.bytes());
             return Ok(());
         }
-        if found.is_some_and(|stat| fs::kind(&stat).is_dir()) && !run.options.dry_run {
+        if found.is_some_and(|stat| fs::kind(&stat).is_dir()) {
             let gone = self.stack[self.stack.len() - 1].deletes && entries::remove(run, &dir, &node.name, path, true)?;
-            if !gone && raw::unlinkat(&dir, &node.name[..], AtFlags::REMOVEDIR).is_err() {
+            if !gone && !run.options.dry_run && raw::unlinkat(&dir, &node.name[..], AtFlags::REMOVEDIR).is_err() {
                 return Err(io::Error::other("a folder that is not empty has its name; --delete replaces it"));
             }
         }
@@ -317,7 +336,7 @@ impl<'a> Planner<'a> {
         } else if let NodeKind::File(content) = &mut node.kind {
             let content = std::mem::replace(content, Content::EMPTY);
             self.descriptors += usize::from(content.parts.len() > 1 || content.depth > 0);
-            self.files.push(TargetFile::new(dir, path.clone(), node, content, replaces).into());
+            self.files.push(TargetFile::new(run, dir, path.clone(), node, content, replaces).into());
         } else if run.options.dry_run {
             run.would_restore(path, 0);
         } else {

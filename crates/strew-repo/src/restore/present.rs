@@ -9,10 +9,19 @@ use bstr::ByteSlice;
 use crate::fs;
 use crate::names::SortedNames;
 
+pub(super) enum Meeting {
+    /// The target has it under this very name, or lacks it.
+    Plain,
+    /// It finds an entry that is spelt otherwise, as happens where case or Unicode's forms are ignored.
+    Alias,
+    /// It and an earlier name of the snapshot are the same entry.
+    Clash,
+}
+
 pub(super) struct Present {
     unmet: SortedNames,
     /// The snapshot's names with capitals, which sort before their other spellings, by a hash of their lower case.
-    /// True for one that is not listed and yet finds an entry, as happens where case is ignored.
+    /// True for an alias.
     spellings: HashMap<u64, bool>,
 }
 
@@ -21,29 +30,21 @@ impl Present {
         Some(Self { unmet: SortedNames::read(dir, |_, _| {}).ok()?, spellings: HashMap::new() })
     }
 
-    /// The next name before `name`, or before the end, that the snapshot has in no spelling.
+    /// The next name before `name`, or before the end, that the snapshot lacks.
     pub fn surplus_before(&mut self, name: Option<&[u8]>) -> Option<Vec<u8>> {
-        while self.unmet.peek().is_some_and(|next| name.is_none_or(|name| next < name)) {
-            let next = self.unmet.pop().ok()??;
-            if self.spellings.get(&self.spellings.hasher().hash_one(next.to_lowercase())) != Some(&true) {
-                return Some(next);
-            }
-        }
-        None
+        self.unmet.peek().filter(|next| name.is_none_or(|name| *next < name))?;
+        self.unmet.pop().ok()?
     }
 
-    /// Follows the last surplus before `name`. False if `name` and an earlier one are the same entry.
-    pub fn meet(&mut self, dir: &OwnedFd, name: &[u8]) -> bool {
+    /// Follows the last surplus before `name`.
+    pub fn meet(&mut self, dir: &OwnedFd, name: &[u8]) -> Meeting {
         let is_listed = self.unmet.peek() == Some(name) && self.unmet.pop().is_ok();
-        let lower = name.to_lowercase();
+        let (is_alias, lower) = (!is_listed && fs::lstat(dir, name).is_ok(), name.to_lowercase());
         let key = self.spellings.hasher().hash_one(&lower);
-        let is_alias = || !is_listed && fs::lstat(dir, name).is_ok();
-        match self.spellings.get(&key) {
-            Some(&was_alias) => !was_alias && !is_alias(),
-            None => {
-                self.spellings.extend((lower != name).then(|| (key, is_alias())));
-                true
-            }
+        if self.spellings.get(&key).is_some_and(|was_alias| *was_alias || is_alias) {
+            return Meeting::Clash;
         }
+        self.spellings.extend((lower != name).then_some((key, is_alias)));
+        if is_alias { Meeting::Alias } else { Meeting::Plain }
     }
 }

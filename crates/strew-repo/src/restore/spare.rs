@@ -26,7 +26,7 @@ pub(super) fn is_in_store(path: &Path) -> bool {
 }
 
 /// A bind mount has its parent's device, and a subvolume is no mount.
-fn is_other_file_system(parent: &OwnedFd, dir: &OwnedFd) -> bool {
+pub(super) fn is_other_file_system(parent: &OwnedFd, dir: &OwnedFd) -> bool {
     let device = |dir| raw::fstat(dir).map(|stat| stat.st_dev).ok();
     let stat = raw::statx(dir, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
     device(parent) != device(dir) || stat.is_ok_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
@@ -41,8 +41,12 @@ impl Run<'_> {
             () if parent.is_some_and(|parent| is_other_file_system(parent, dir)) => "it is another file system",
             () => return false,
         };
-        let place = self.place_of(path);
-        self.reader.repository.observer().warn(&format!("nothing is deleted in {}: {cause}", place.display()));
+        self.warn_of_sparing(path, cause);
         true
+    }
+
+    pub(super) fn warn_of_sparing(&self, path: &[u8], cause: &str) {
+        let place = self.place_of(path);
+        self.reader.repository.observer().warn(&format!("--delete spares {}: {cause}", place.display()));
     }
 }
