@@ -83,6 +83,11 @@ impl<'g> Session<'g> {
         Ok(Repository::open(stores, &self.password().existing()?, expected, access, self.context())?)
     }
 
+    /// Whether the profile speaks of `repository`, and not of one that `--store` has taken the place of.
+    pub fn is_profiles(&self, repository: &Repository) -> bool {
+        self.global.stores.is_empty() || self.profile.repository == Some(repository.id())
+    }
+
     /// Runs a command that only reads, and then warns of each store that it went without.
     pub fn read(&self, command: impl FnOnce(&Repository) -> anyhow::Result<Status>) -> anyhow::Result<Status> {
         let repository = self.open(Access::Read)?;

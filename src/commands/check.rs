@@ -29,7 +29,7 @@ fn parse_share(text: &str) -> Result<ReadData, &'static str> {
 }
 
 pub fn status_of(report: &CheckReport) -> Status {
-    match (report.is_clean(), report.losses.is_empty()) {
+    match (report.is_clean(), report.losses.is_empty() && report.out_of_reach.is_empty()) {
         (true, _) => Status::Done,
         (false, true) => Status::Degraded,
         (false, false) => Status::Failed,
@@ -45,6 +45,7 @@ pub fn report_json(report: &CheckReport) -> Value {
     json!({
         "snapshots": report.snapshots, "packs": report.packs, "packs_read": report.packs_read, "leftovers": report.leftovers,
         "faults": report.faults.iter().map(fault).collect::<Vec<_>>(), "findings": report.findings,
+        "out_of_reach": report.out_of_reach.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "losses": report.losses.iter().map(loss).collect::<Vec<_>>(),
     })
 }
@@ -57,6 +58,7 @@ pub fn report_lines(report: &CheckReport) -> Vec<String> {
         format!("store {}: {what}", escape(&fault.location))
     };
     let mut lines: Vec<_> = report.faults.iter().map(fault).chain(report.findings.iter().cloned()).collect();
+    lines.extend(report.out_of_reach.iter().map(|id| format!("snapshot {} is out of reach", id.short())));
     for loss in &report.losses {
         lines.push(format!("snapshot {} has lost {}:", loss.snapshot.short(), count(loss.count, "path")));
         lines.extend(loss.paths.iter().map(|path| format!("  {}", escape(path))));
@@ -64,8 +66,14 @@ pub fn report_lines(report: &CheckReport) -> Vec<String> {
     lines
 }
 
-pub const LOSS_ADVICE: &str = "Data is lost. After `strew repair`, a backup stores again whatever the sources still hold; \
-                               `strew restore` brings back all the rest, and `strew forget` gives a snapshot up.";
+/// For a report whose status is `Failed`.
+pub fn loss_advice(report: &CheckReport) -> &'static str {
+    if report.losses.is_empty() {
+        return "Bring back each store that is away, or check its permissions, before you replace any.";
+    }
+    "Data is lost. After `strew repair`, a backup stores again whatever the sources still hold; \
+     `strew restore` brings back all the rest, and `strew forget` gives a snapshot up."
+}
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let session = Session::new(global)?;
@@ -87,7 +95,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
             Status::Degraded => {
                 "Nothing is lost. Run `strew repair`; a store that is gone needs `strew store replace`."
             }
-            _ => LOSS_ADVICE,
+            _ => loss_advice(&report),
         };
         session.summary(format_args!(
             "Checked {} and {}, of which {} read. {verdict}",

@@ -9,7 +9,7 @@ use crate::describe::{SNAPSHOT_HEADINGS, snapshot_json, snapshot_row};
 use crate::output::{self, count, escape};
 use crate::select::{FilterArgs, tag_list};
 use crate::session::Session;
-use crate::status::Status;
+use crate::status::{Status, usage};
 
 /// Retire snapshots, by id or by a retention policy; prune then frees their space
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ use crate::status::Status;
 
 A policy applies to each group of snapshots with the same host, paths and key. It needs all stores.")]
 pub struct Args {
-    /// Snapshots to retire
+    /// Snapshots to retire: `latest`, or at least 8 digits of an id
     #[arg(value_name = "SNAPSHOT", conflicts_with = "Keep")]
     ids: Vec<String>,
     /// Show what would be kept, and why, and write nothing
@@ -170,8 +170,14 @@ fn print_group(group: &Group) -> std::io::Result<()> {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let (session, filter) = (Session::new(global)?, args.filter.filter()?);
     let policy = if args.keep == Keep::default() { &session.profile.forget } else { &args.keep }.policy();
+    if policy.tags.iter().chain(&filter.tags).any(Vec::is_empty) {
+        return Err(usage("a tag is empty; is a shell variable unset?"));
+    }
     let mut pruning = args.tuning.options(&session, args.dry_run)?;
     let repository = session.open(Access::Write)?;
+    if args.ids.is_empty() && args.keep == Keep::default() && !policy.is_empty() && !session.is_profiles(&repository) {
+        return Err(usage("the profile's policy is for another repository; name snapshots, or give --keep flags"));
+    }
     let (groups, retired) = if args.ids.is_empty() {
         let groups = prune::advising(&repository, || repository.forget(&policy, &filter, args.dry_run))?;
         let doomed = groups.iter().flatten().filter(|verdict| verdict.reasons.is_empty());

@@ -37,8 +37,9 @@ pub fn run(Args { need, splitter, hash, cipher }: Args, global: &Global) -> anyh
         return Err(usage(format_args!("{} is named twice", session.stores()?[twice].location())));
     }
     ensure!(
-        profile.repository.is_none() || profile.stores == locations,
-        "the profile {} already names another repository's stores; choose another with --profile NAME, or remove it",
+        profile.repository.is_none()
+            && (profile.stores.is_empty() || global.stores.is_empty() || profile.stores == locations),
+        "the profile {} already names a repository's stores; choose another with --profile NAME, or remove it",
         profile.path.display()
     );
     let need = need.unwrap_or(locations.len().max(2) - 1);

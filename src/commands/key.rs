@@ -42,7 +42,7 @@ enum Action {
     },
     /// Remove another key than the one in use; its snapshots stay. Needs all stores
     Remove {
-        /// The key's id, or its first digits
+        /// The key's id, or at least its first 8 digits
         id: String,
     },
     /// Change the password of the key in use. Needs all stores
@@ -117,10 +117,11 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
             ("Changed the password of", repository.key_id(), repository.change_password(&new.get()?)?)
         }
     };
+    // A closed pipe must not hide the status.
     if global.json {
-        output::json(&json!({ "id": id.to_string() }))?;
+        let _ = output::json(&json!({ "id": id.to_string() }));
     }
-    session.summary(format_args!("{done} key {}.", id.short()))?;
+    let _ = session.summary(format_args!("{done} key {}.", id.short()));
     warn_of_refusals(&refusals, "the old key file there still opens with its password");
     warn_of(&repository.failures());
     Ok(match (refusals.is_empty(), repository.failures().is_empty()) {

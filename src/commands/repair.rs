@@ -3,7 +3,7 @@
 use serde_json::json;
 use strew_repo::{Access, ReadData, RepairReport};
 
-use super::check::{LOSS_ADVICE, report_json, report_lines, status_of};
+use super::check::{loss_advice, report_json, report_lines, status_of};
 use crate::cli::Global;
 use crate::output::{self, count};
 use crate::session::{Session, failures_json, warn_of_refusals};
@@ -68,7 +68,7 @@ pub fn conclude(session: &Session<'_>, report: &RepairReport, occasion: Occasion
             Status::Degraded => {
                 "What is named above remains: bring the store back and run repair again, or use `strew store replace`."
             }
-            _ => LOSS_ADVICE,
+            _ => loss_advice(remaining),
         };
         let (rebuilt, copied, salvaged) =
             (count(*rebuilt, "large object"), count(*copied, "small object"), count(*salvaged_chunks, "chunk"));

@@ -26,7 +26,7 @@ pub struct Args {
     max_age: Option<Duration>,
 }
 
-pub fn state(store: &StoreStatus) -> String {
+fn state(store: &StoreStatus) -> String {
     match (&store.failure, store.lacking) {
         (Some(cause), _) => format!("missing: {}", escape(cause)),
         (None, 0) => "ok".into(),
@@ -45,12 +45,13 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         if global.json {
             let store = |store: &StoreStatus| {
                 let StoreStatus { id, location, failure, objects, bytes, lacking, .. } = store;
-                json!({ "id": id.to_string(), "location": location, "cause": failure, "objects": objects, "bytes": bytes, "lacking": lacking })
+                json!({ "id": id.to_string(), "store": location, "cause": failure, "objects": objects, "bytes": bytes, "lacking": lacking })
             };
             output::json(&json!({
                 "id": repository.id().to_string(), "need": geometry.need(), "spare_stores": status.spare,
                 "stores": status.stores.iter().map(store).collect::<Vec<_>>(), "snapshots": status.snapshots,
                 "newest": status.newest.map(json_time), "age_seconds": age.map(|age| age.as_secs()), "too_old": too_old,
+                "vanished": status.vanished.iter().map(ToString::to_string).collect::<Vec<_>>(),
             }))
         } else {
             let row = |store: &StoreStatus| {
@@ -67,6 +68,9 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     // A closed pipe must not hide the verdict.
     let _ = print();
     anyhow::ensure!(status.spare >= 0, "some data has fewer than the {} shards that it needs", geometry.need());
+    if let Some(id) = status.vanished.first() {
+        anyhow::bail!("snapshot {} is on no store that answers; run `strew check`", id.short());
+    }
     anyhow::ensure!(!too_old, "no snapshot is as young as --max-age asks");
     if status.stores.iter().any(|store| store.failure.is_some() || store.lacking > 0) {
         output::warn(

@@ -5,7 +5,6 @@ use strew_repo::{Access, ReadData, Repository, StoreStatus};
 use strew_store::backend::normalize;
 
 use super::repair::{self, Occasion};
-use super::status;
 use crate::cli::Global;
 use crate::output::{self, escape};
 use crate::session::{Session, open_store};
@@ -58,12 +57,14 @@ fn list(session: &Session<'_>) -> anyhow::Result<Status> {
     let repository = session.open(Access::Write)?;
     let members = repository.members();
     if session.global.json {
-        let member = |store: &StoreStatus| json!({ "id": store.id.to_string(), "location": store.location, "cause": store.failure });
+        let member = |store: &StoreStatus| json!({ "id": store.id.to_string(), "store": store.location, "cause": store.failure });
         output::json(&members.iter().map(member).collect::<Vec<_>>())?;
     } else {
+        let missing = |cause: &String| format!("missing: {}", escape(cause));
+        let state = |store: &StoreStatus| store.failure.as_ref().map_or("reachable".into(), missing);
         output::table(
             &["ID", "Store", "State"],
-            members.iter().map(|store| vec![store.id.short(), escape(&store.location), status::state(store)]),
+            members.iter().map(|store| vec![store.id.short(), escape(&store.location), state(store)]),
         )?;
     }
     session.summary(format_args!("Any {} bring the data back.", repository.geometry()))?;
@@ -82,6 +83,8 @@ fn change(session: &Session<'_>, new: &str, old: Option<&str>, need: Option<usiz
         known.push((place(&location)?, location));
     }
     let repository = session.open(Access::Mend)?;
+    let ids = |repository: &Repository| Vec::from_iter(repository.members().iter().map(|member| member.id));
+    let members = ids(&repository);
     let mut repository = match old {
         None => repository.add_store(open_store(&new)?, need)?,
         Some(old) => {
@@ -94,7 +97,9 @@ fn change(session: &Session<'_>, new: &str, old: Option<&str>, need: Option<usiz
     known.push((new_place, new));
     // The store that leaves stays in the profile, to be read from, until the others hold everything.
     save(session, &repository, &known)?;
-    let status = repair::conclude(session, &repository.repair(ReadData::None, false)?, Occasion::NewStores);
+    // A store that is a member already was filled by someone else, so its listing is not taken on trust.
+    let read = if old.is_some() && ids(&repository) == members { ReadData::ALL } else { ReadData::None };
+    let status = repair::conclude(session, &repository.repair(read, false)?, Occasion::NewStores);
     if status == Status::Done {
         known.retain(|(place, _)| repository.members().iter().any(|member| member.location == *place));
         save(session, &repository, &known)?;
@@ -107,9 +112,8 @@ fn change(session: &Session<'_>, new: &str, old: Option<&str>, need: Option<usiz
 }
 
 fn save(session: &Session<'_>, repository: &Repository, stores: &[(String, String)]) -> anyhow::Result<()> {
-    let profile = &session.profile;
-    if !session.global.stores.is_empty() && profile.repository != Some(repository.id()) {
+    if !session.is_profiles(repository) {
         return Ok(());
     }
-    profile.save(repository.id(), &stores.iter().map(|(_, location)| location.clone()).collect::<Vec<_>>())
+    session.profile.save(repository.id(), &stores.iter().map(|(_, location)| location.clone()).collect::<Vec<_>>())
 }

@@ -113,7 +113,7 @@ fn a_snapshot_that_is_gone_or_damaged_everywhere_is_named_until_it_is_forgotten(
     let everywhere = || ["a/snapshots", "b/snapshots", "c/snapshots"].into_iter().flat_map(|folder| home.files(folder));
     let gone = backup();
     everywhere().for_each(|file| fs::remove_file(file).unwrap());
-    assert!(home.run("status", 0).err.contains(&gone));
+    assert!(home.run("status", 1).err.contains(&gone));
     assert!(home.run("check", 1).out.contains(&gone));
     assert_writes_nothing(&home, || assert!(home.run("prune --grace 0s", 1).err.contains(&gone)));
     home.run(&format!("forget {gone}"), 0);
@@ -151,4 +151,49 @@ fn a_store_whose_identities_have_changed_names_is_mended() {
     assert!(home.run("check", 4).out.contains("/a: missing or damaged objects: 2 in identity/"));
     home.run("repair", 0);
     assert_eq!(home.files("a/identity").len(), 2);
+}
+
+#[test]
+fn a_machine_that_only_watches_notices_a_snapshot_that_vanishes() {
+    for watch in ["status", "check", "prune"] {
+        let home = Home::new();
+        home.run("backup src --no-cache", 0);
+        home.run(watch, 0);
+        ["a/snapshots", "b/snapshots", "c/snapshots"].iter().for_each(|folder| home.remove(folder));
+        home.run(watch, 1);
+    }
+}
+
+#[test]
+fn a_snapshot_that_only_a_missing_store_makes_whole_is_no_mere_loss_of_redundancy() {
+    let home = Home::new();
+    home.run("backup src", 0);
+    home.write("src/new", "content");
+    home.rename("c", "away");
+    home.run("backup src", 4);
+    home.rename("away", "c");
+    home.remove("b");
+    assert_eq!(home.run("status --no-cache --json", 1).json()["spare_stores"], -1);
+
+    let home = Home::empty();
+    home.write("src/file", "content");
+    home.run("init --store a --store b", 0);
+    home.rename("a", "away");
+    let id = home.run("backup src --json", 4).json()["id"].clone();
+    home.rename("away", "a");
+    home.remove("b");
+    assert_eq!(home.run("check --json", 1).json()["out_of_reach"], json!([id]));
+    assert!(home.run("check", 1).out.contains("before you replace any"));
+}
+
+#[test]
+fn a_copy_of_a_store_is_read_before_it_takes_its_place() {
+    let home = Home::empty();
+    home.write("src/file", random(1, 300_000));
+    home.run("init --store old", 0);
+    home.run("backup src", 0);
+    crate::support::expect(home.program("cp").args(["-r", "old", "new"]), 0);
+    let largest = home.files("new/packs").into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    flip(&largest, 1000);
+    home.run("store replace old new", 1);
 }

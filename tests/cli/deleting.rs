@@ -28,7 +28,7 @@ fn forget_gives_its_reasons_and_never_empties_a_group() {
             home.run(line, 2);
         }
         home.run("forget --keep-last 1 --prune --compression unheard-of", 2);
-        assert!(home.run("forget latest nothing", 1).err.contains("no snapshot has an id"));
+        assert!(home.run("forget latest notanysnapshot", 1).err.contains("no snapshot has an id"));
         let out = home.run("forget --keep-within 25h -l 1 --dry-run", 0).out;
         assert!(out.contains("keep: last, within 25h") && out.contains("Would forget 2 snapshots"), "{out}");
     });

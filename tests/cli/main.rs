@@ -14,4 +14,5 @@ mod profile;
 mod quirks;
 mod recovery;
 mod restore;
+mod slips;
 mod support;

@@ -100,7 +100,7 @@ fn a_member_is_replaced_by_its_id_and_a_machine_with_the_old_list_is_told() {
     let change = format!("store replace {} d", &list()[0]["id"].as_str().unwrap()[..8]);
     home.run(&change, 0);
     home.run(&change, 0);
-    assert_eq!(list()[0]["location"], home.path("d").to_str().unwrap());
+    assert_eq!(list()[0]["store"], home.path("d").to_str().unwrap());
     let said = home.run("backup src --store a --store b --store c", 4).err;
     assert!(said.contains("/a: it is no longer one of") && said.contains("/d: it is not among"), "{said}");
 }

@@ -127,7 +127,7 @@ fn an_unmounted_disk_is_not_written_to_and_the_next_backup_catches_up() {
 #[test]
 fn init_refuses_to_mix_or_overwrite() {
     let home = Home::new();
-    assert!(home.run("init --store d", 1).err.contains("already names another repository"));
+    assert!(home.run("init --store d", 1).err.contains("already names a repository"));
     assert!(home.run("init --profile other --store d --store a", 1).err.contains("already holds a repository"));
     std::os::unix::fs::symlink("d", home.path("alias")).unwrap();
     assert!(home.run("init --profile other --store d --store alias", 2).err.contains("are the same store"));

@@ -7,7 +7,7 @@ use strew_store::Stem;
 
 use crate::format::records::{Kind, Marker, Notice, SnapshotRecord};
 use crate::records::Records;
-use crate::snapshots::by_prefix;
+use crate::snapshots::{by_prefix, require_long};
 use crate::{Error, Policy, Repository, Snapshot, SnapshotFilter, Timestamp};
 
 /// One snapshot's fate.
@@ -133,9 +133,14 @@ impl Repository {
             records.copies.keys().chain(seen.keys()).map(|id| id.stem).filter(|id| !retired.contains(id)).collect();
         let find = |prefix: &String| match prefix.as_str() {
             "latest" => self.snapshot("latest", |snapshot| filter.matches(snapshot)).map(|snapshot| snapshot.id()),
-            prefix => by_prefix("snapshot", known.iter().copied(), prefix),
+            prefix => by_prefix("snapshot", known.iter().copied(), require_long(prefix)?),
         };
         let runs: Vec<_> = prefixes.iter().map(find).collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect();
+        let is_left_out = |it: &Snapshot| runs.contains(&it.id()) && it.body.is_some() && !filter.matches(it);
+        if let Some(snapshot) = self.live_snapshots(&records, &retired).into_iter().find(is_left_out) {
+            let id = snapshot.id().short();
+            return Err(Error::Invalid(format!("snapshot {id} does not fit --host, --path and --tag")));
+        }
         self.retire(runs.clone(), dry_run).map(|()| runs)
     }
 

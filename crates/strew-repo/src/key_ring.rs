@@ -9,7 +9,7 @@ use crate::format::keys::{Keys, Signer};
 use crate::format::records::{KeyRecord, Kind, Revocation, SnapshotRecord};
 use crate::format::sealed::Signed;
 use crate::index::Index;
-use crate::snapshots::by_prefix;
+use crate::snapshots::{by_prefix, require_long};
 use crate::unlock::MAX_KEYS;
 use crate::{Error, Repository, Timestamp};
 
@@ -169,7 +169,7 @@ impl Repository {
             .chain(files.iter().map(|file| file.record.signer))
             .map(|signer| (signer.id(), signer))
             .collect();
-        let signer = signers[&by_prefix("key", signers.keys().copied(), prefix)?];
+        let signer = signers[&by_prefix("key", signers.keys().copied(), require_long(prefix)?)?];
         // The key in use is a full one, so a full key always remains.
         if signer == self.keys.signer() {
             return Err(Error::Refused(

@@ -109,6 +109,12 @@ impl SnapshotFilter {
     }
 }
 
+/// What cannot be undone takes an id that no stray number passes for.
+pub(crate) fn require_long(prefix: &str) -> Result<&str, Error> {
+    let short = || Error::Invalid(format!("\"{prefix}\" is too short for an id to remove by; give at least 8 digits"));
+    Some(prefix).filter(|prefix| prefix.len() >= 8).ok_or_else(short)
+}
+
 /// The one of `ids` that starts with `prefix`.
 pub(crate) fn by_prefix(what: &str, ids: impl IntoIterator<Item = Stem>, prefix: &str) -> Result<Stem, Error> {
     let wanted = prefix.to_ascii_lowercase();
@@ -157,6 +163,18 @@ impl Repository {
     /// The snapshots that this machine has listed or written.
     pub(crate) fn seen_snapshots(&self) -> BTreeMap<Id, Signed<SnapshotRecord>> {
         self.cache.as_ref().and_then(|cache| cache.load(self, Kind::Snapshot.folder())).unwrap_or_default()
+    }
+
+    /// A machine that only watches or prunes must notice a snapshot that vanishes, too.
+    pub(crate) fn remember_live(&self, records: &Records<SnapshotRecord>, retired: &BTreeSet<Stem>) {
+        let Some(cache) = &self.cache else { return };
+        let mut seen = self.seen_snapshots();
+        let count = seen.len();
+        let live = records.valid.iter().filter(|(id, _)| !retired.contains(&id.stem));
+        seen.extend(live.map(|(id, signed)| (*id, signed.clone())));
+        if seen.len() > count {
+            cache.save(self, Kind::Snapshot.folder(), &seen);
+        }
     }
 
     pub(crate) fn remember_snapshot(&self, id: Id, record: &SnapshotRecord) {

@@ -29,6 +29,8 @@ pub struct RepositoryStatus {
     /// How many more stores may fail. Below zero, some data cannot be read now.
     pub spare: isize,
     pub snapshots: usize,
+    /// Those that this machine has seen, that were never forgotten, and that no store that answers has.
+    pub vanished: Vec<Stem>,
     /// The newest snapshot that is not dated in the future.
     pub newest: Option<Timestamp>,
 }
@@ -50,16 +52,13 @@ impl Repository {
         let (records, retired) =
             (self.records_beyond::<SnapshotRecord>(&mut unlisted), self.cached_records::<Marker>().runs());
         unlisted.retain(|id, signed| !retired.contains(&id.stem) && self.revocations.allows(signed));
-        for id in unlisted.keys() {
-            self.observer()
-                .warn(&format!("snapshot {} is on no store that answers; run `strew check`", id.stem.short()));
-        }
+        self.remember_live(&records, &retired);
         let snapshots = self.live_snapshots(&records, &retired);
         let total = self.geometry().total();
         let (mut sizes, mut lacking) = (vec![(0, 0u64); self.stores().count()], vec![0; total]);
         let mut add =
             |store: usize, bytes: u64| sizes[store] = (sizes[store].0 + 1, sizes[store].1.saturating_add(bytes));
-        let mut spare = isize::MAX;
+        let (mut spare, mut fewest_holders) = (isize::MAX, total);
 
         let obsolete: BTreeSet<Id> =
             self.key_files().into_iter().filter(|file| file.is_obsolete).map(|file| file.id).collect();
@@ -89,7 +88,8 @@ impl Repository {
                 let counts = counts && !without.is_empty() && self.sound_replicas(kind, id, &copies).1.is_some();
                 without.iter().filter(|_| counts).for_each(|&store| lacking[store] += 1);
                 if counts && kind == Kind::Snapshot {
-                    spare = spare.min((total - without.len()) as isize - 1);
+                    fewest_holders = fewest_holders.min(total - without.len());
+                    spare = spare.min(fewest_holders as isize - 1);
                 }
             }
         }
@@ -104,7 +104,11 @@ impl Repository {
                 index.tables.packs.iter().map(|pack| pack.id).chain(index.tables.sources.iter().map(|(id, _)| *id));
             let named: BTreeSet<Id> = named.filter(|id| !noticed.objects.contains(id)).collect();
             let nothing_is_indexed = named.is_empty() && !snapshots.is_empty();
-            for (_, health) in gaps.into_iter().filter(|(id, _)| named.contains(id) || nothing_is_indexed) {
+            // Such a snapshot's index may have too few shards left to name anything.
+            let is_thin = fewest_holders < self.geometry().need() && !self.failures().is_empty();
+            let unread = if is_thin { index.unread() } else { Vec::new() };
+            let matters = |id: &Id| named.contains(id) || nothing_is_indexed || unread.contains(id);
+            for (_, health) in gaps.into_iter().filter(|(id, _)| matters(id)) {
                 health.lacking.iter().for_each(|&store| lacking[store] += 1);
                 spare = spare.min(health.spare);
             }
@@ -118,6 +122,7 @@ impl Repository {
         Ok(RepositoryStatus {
             spare: spare.min(self.array.writable().len() as isize - self.geometry().need() as isize),
             snapshots: snapshots.len(),
+            vanished: unlisted.keys().map(|id| id.stem).collect(),
             newest: snapshots.iter().map(|snapshot| snapshot.time()).rfind(|time| !time.is_ahead_of(now)),
             stores,
         })

@@ -69,13 +69,15 @@ pub struct CheckReport {
     /// Further things that `repair` mends, in words.
     pub findings: Vec<String>,
     pub losses: Vec<Loss>,
+    /// Snapshots that no store gives now, but that one may have.
+    pub out_of_reach: Vec<Stem>,
     /// What unfinished runs left and no snapshot needs.
     pub leftovers: usize,
 }
 
 impl CheckReport {
     pub fn is_clean(&self) -> bool {
-        self.faults.is_empty() && self.findings.is_empty() && self.losses.is_empty()
+        self.faults.is_empty() && self.findings.is_empty() && self.losses.is_empty() && self.out_of_reach.is_empty()
     }
 }
 
@@ -92,6 +94,14 @@ impl Repository {
                 break;
             }
             survey = self.survey_reading(read, suspects)?;
+        }
+        for (kind, id) in &survey.small.invalid {
+            if matches!(kind, Kind::Key | Kind::Config | Kind::Revocation) {
+                self.observer().warn(&format!(
+                    "{}/{id} is sound on no store: it is damaged, or a killed command left it",
+                    kind.folder()
+                ));
+            }
         }
         Ok(self.full_report(&survey))
     }
@@ -124,6 +134,7 @@ impl Repository {
             packs_read: survey.packs.iter().filter(|pack| pack.was_read).count(),
             faults: (0..self.geometry().total()).filter_map(|store| self.store_fault(survey, store)).collect(),
             leftovers: survey.orphans + survey.small.faults.iter().filter(|fault| !fault.matters).count(),
+            out_of_reach: survey.out_of_reach.iter().copied().collect(),
             ..CheckReport::default()
         };
         let coded = survey.packs.iter().chain(survey.indexes.values());
@@ -133,6 +144,7 @@ impl Repository {
         report.losses.extend(survey.vanished.iter().copied().map(whole));
         for &(kind, id) in &survey.small.invalid {
             match kind {
+                Kind::Snapshot if survey.out_of_reach.contains(&id.stem) => {}
                 Kind::Snapshot if survey.seen.contains(&id) || survey.small.damaged.contains(&id) => {
                     report.losses.push(whole(id.stem));
                 }

@@ -43,6 +43,7 @@ pub(crate) struct Survey<'r> {
     pub snapshots: Vec<Snapshot>,
     /// Snapshots that this machine has seen, that no store lists, and that were never forgotten.
     pub vanished: Vec<Stem>,
+    pub out_of_reach: BTreeSet<Stem>,
     /// The snapshots that this machine had seen whole before the survey began.
     pub seen: BTreeSet<Id>,
     pub small: SmallObjects,
@@ -77,6 +78,7 @@ impl Repository {
         let mut vanished = self.seen_snapshots();
         let seen = vanished.keys().copied().collect();
         let (records, retired) = (self.records::<SnapshotRecord>(), self.records::<Marker>().runs());
+        self.remember_live(&records, &retired);
         vanished.retain(|id, signed| {
             !records.copies.contains_key(id) && !retired.contains(&id.stem) && self.revocations.allows(signed)
         });
@@ -112,7 +114,11 @@ impl Repository {
             unindexed: adopted,
             salvageable: Vec::new(),
             lost_chunks: HashSet::new(),
-            // A store that is away may hold them.
+            // A store that is away, or that does not let it be read, may have it whole.
+            out_of_reach: (vanished.keys().filter(|_| !self.failures().is_empty()))
+                .chain(records.unreadable.iter().map(|(id, ..)| id).filter(|id| !retired.contains(&id.stem)))
+                .map(|id| id.stem)
+                .collect(),
             vanished: vanished.keys().map(|id| id.stem).filter(|_| self.failures().is_empty()).collect(),
             seen,
             snapshots,

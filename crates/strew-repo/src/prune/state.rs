@@ -73,6 +73,7 @@ impl<'r> State<'r> {
         if let Some((id, _)) = seen.iter().find(|(id, signed)| is_gone(id) && repository.revocations.allows(signed)) {
             return Err(lost_snapshot(*id));
         }
+        repository.remember_live(&records, &retired);
         let snapshots = repository.live_snapshots(&records, &retired);
         let reader = Reader::following(repository, View::new(index.clone(), Catalog::of(packs.clone())));
         let usage = Usage::trace(&reader, index.clone(), &snapshots);
