@@ -16,7 +16,7 @@ fn no_store_is_deleted_whether_it_is_named_or_not() {
         assert!(said.contains("--delete spares src/usb") && !home.path("src/surplus").exists(), "{said}");
     }
     home.run("restore latest:src --target src/second --delete --store c --include /packs", 0);
-    assert!(home.run("restore latest:src --target c/packs --delete", 2).err.contains("a part of one"));
+    assert!(home.run("restore latest:src --target c/packs --delete", 2).err.contains("a part of a store"));
     assert_eq!(stored(), before);
 }
 
@@ -59,6 +59,9 @@ fn a_dry_run_shows_every_deletion_and_its_paths_can_be_spared() {
         home.run(&format!("restore latest:src --target out --delete --exclude {pattern}"), 0);
         assert!(home.path("out/secret").exists() && home.path("out/link").is_symlink(), "{pattern}");
     }
+    home.write("out/deep/er/new", "content");
+    home.run("restore latest:src --target out --delete --exclude out/deep", 0);
+    assert!(home.path("out/deep/er/new").exists());
 }
 
 #[test]
@@ -69,6 +72,12 @@ fn what_the_snapshot_never_looked_at_is_not_replaced() {
     home.run("backup www", 0);
     home.write("src/mount/file", "content");
     assert!(home.run("restore latest:www/mount --target src/mount --delete", 1).err.contains("only empty the target"));
+    assert!(home.run("restore latest:www/deep --target src --delete", 1).err.contains("all beside it"));
     assert!(home.run("restore latest --target /", 1).err.contains("the target has a link there"));
     assert!(home.path("src/mount/file").exists() && home.path("www").is_symlink());
+
+    home.run("backup src/link", 0);
+    assert!(home.run("restore latest --target /", 1).err.contains("the target has a link there"));
+    home.run("backup src src/deep/er", 0);
+    assert!(home.run("restore latest:src/deep --target src/deep --delete", 1).err.contains("only empty the target"));
 }

@@ -96,11 +96,6 @@ pub(super) fn remove(run: &Run<'_>, dir: &OwnedFd, name: &[u8], path: &[u8], sel
     let Some(stat) = existing(dir, name)? else { return Ok(true) };
     let is_directory = fs::kind(&stat).is_dir();
     let Some(selected) = run.choose(path, is_directory, selected) else { return Ok(false) };
-    // A dry run prints places in the target, which people copy.
-    let place = crate::absolute(&run.place_of(path))?;
-    if run.options.excludes.verdict(place.as_os_str().as_encoded_bytes(), is_directory) == Some(true) {
-        return Ok(false);
-    }
     if is_directory && run.spares(Some(dir), &hold(dir, name)?, path) {
         return Ok(false);
     }

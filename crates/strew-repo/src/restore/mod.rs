@@ -17,7 +17,7 @@ use bstr::{BStr, BString, ByteSlice};
 use parking_lot::Mutex;
 use rustix::fs::{CWD, OFlags};
 
-use crate::format::tree::{Content, NodeKind, components, is_within};
+use crate::format::tree::{components, is_within};
 use crate::format::{half, sha256};
 use crate::{Error, Patterns, Reader, Repository, Snapshot, fs};
 
@@ -102,7 +102,8 @@ impl Run<'_> {
         let RestoreOptions { includes, excludes, .. } = self.options;
         let selected = verdict(includes).unwrap_or(parent_selected);
         let leads_on = || is_directory && (includes.may_match_below(path) || includes.may_match_below(from_top));
-        (verdict(excludes) != Some(true) && (selected || leads_on())).then_some(selected)
+        (verdict(excludes) != Some(true) && !self.is_excluded_in_target(path, is_directory) && (selected || leads_on()))
+            .then_some(selected)
     }
 
     fn restored(&self, bytes: u64) {
@@ -168,21 +169,12 @@ impl Repository {
         options: &RestoreOptions,
     ) -> Result<RestoreSummary, Error> {
         if snapshot.is_incomplete() {
-            if options.delete && !options.allow_incomplete && !options.dry_run {
-                return Err(Error::Refused(
-                    "this snapshot lacks files that its backup could not read, and --delete would remove them. Look \
-                     with --dry-run, spare them with --exclude, and then add --allow-incomplete"
-                        .into(),
-                ));
-            }
             self.observer().warn("this snapshot is incomplete: its backup could not read every file");
         }
         let reader = self.reader()?;
         let (mut top, node) = reader.resolve(snapshot, path)?;
-        if options.delete && node.kind == NodeKind::Directory(Content::EMPTY) && !snapshot.paths().contains(&top) {
-            return Err(Error::Refused(format!(
-                "{top} is empty in this snapshot, as an excluded mount point is, so --delete would only empty the target"
-            )));
+        if options.delete {
+            spare::require_safe_deletion(&reader, snapshot, (&top, &node), target, options)?;
         }
         let whole = options.includes.is_empty()
             && options.excludes.is_empty()
@@ -208,10 +200,11 @@ impl Repository {
             opened => Some(opened.map_err(in_target)?),
         };
         let own = fs::identities(&self.own_folders());
-        if fs::identities(&[target.to_owned()]).iter().any(|identity| own.contains(identity))
-            || (options.delete && spare::is_in_store(target))
-        {
-            return Err(Error::Invalid(format!("{} is a store, a part of one, or strew's cache", target.display())));
+        if fs::identities(&[target.to_owned()]).iter().any(|identity| own.contains(identity)) {
+            return Err(Error::Invalid(format!(
+                "{} is one of this repository's stores, or its cache",
+                target.display()
+            )));
         }
         let (summary, lost, renaming) = Default::default();
         let run = Run {

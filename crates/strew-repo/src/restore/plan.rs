@@ -19,6 +19,8 @@ use crate::browse::Entries;
 use crate::format::tree::{self, Content, Metadata, Node, NodeKind};
 use crate::fs;
 
+/// The backup followed that link, so no snapshot has it.
+const LINK_AT_SOURCE: &str = "the target has a link there; give SNAPSHOT:PATH, and where the link leads as --target";
 const WAVE_FILES: usize = 1 << 16;
 
 /// A directory of the target.
@@ -157,13 +159,12 @@ impl<'a> Planner<'a> {
                 return self.run.lose(&self.path, &format_args!("some of its entries are lost: {error}"));
             }
         };
-        self.delete_before(Some(&node.name));
         let path = tree::join(&self.path, &node.name);
         let choice = self.run.choose(&path, node.is_directory(), self.stack[level].selected);
         if let Frame { place: Place::Open { dir, .. }, present: Some(present), deletes, .. } = &mut self.stack[level] {
             match present.meet(dir, &node.name) {
                 Meeting::Clash if choice.is_some() => return self.run.lose(&path, &entries::NAME_TAKEN),
-                // Its other spelling is still to come, and would look surplus.
+                // Its other spelling would look surplus.
                 Meeting::Alias if *deletes => {
                     self.run.warn_of_sparing(&self.path, "the target spells a name in it otherwise");
                     *deletes = false;
@@ -227,9 +228,7 @@ impl<'a> Planner<'a> {
                 return Err(io::Error::other("something else has this folder's name"));
             }
             Some(stat) if fs::kind(&stat).is_symlink() && self.run.is_source(path) => {
-                return Err(io::Error::other(
-                    "the target has a link there; restore to it as SNAPSHOT:PATH --target PATH",
-                ));
+                return Err(io::Error::other(LINK_AT_SOURCE));
             }
             Some(_) if !self.run.is_saved(path) => {
                 return Err(io::Error::other("the target has a link or a file where this folder must be"));
@@ -275,29 +274,29 @@ impl<'a> Planner<'a> {
                     }
                     _ => !run.spares(None, dir, path),
                 };
-            frame.present = Present::read(dir);
+            frame.present = Present::read(dir, frame.deletes);
         }
         frame.place = place;
         self.descriptors += 1;
     }
 
-    /// Passes the target's entries that sort before `name`, or all that are left. `--delete` removes them.
-    fn delete_before(&mut self, name: Option<&[u8]>) {
-        let Some(Frame { place: Place::Open { dir, .. }, present: Some(present), selected, deletes, .. }) =
+    /// For `--delete`: removes what the innermost directory has and the snapshot lacks.
+    fn delete_surplus(&mut self) {
+        let Some(Frame { place: Place::Open { dir, .. }, present, selected, deletes: true, .. }) =
             self.stack.last_mut()
         else {
             return;
         };
-        while let Some(next) = present.surplus_before(name) {
-            let path = tree::join(&self.path, &next);
-            if *deletes && let Err(error) = entries::remove(self.run, dir, &next, &path, *selected) {
+        for name in present.take().into_iter().flat_map(Present::surplus) {
+            let path = tree::join(&self.path, &name);
+            if let Err(error) = entries::remove(self.run, dir, &name, &path, *selected) {
                 self.run.lose(&path, &format_args!("it cannot be deleted: {error}"));
             }
         }
     }
 
     fn leave(&mut self) {
-        self.delete_before(None);
+        self.delete_surplus();
         if let Some(Frame { place: Place::Open { dir, .. }, metadata: Some(metadata), .. }) = self.stack.pop() {
             self.left.push((dir, self.path.clone(), metadata));
         }
@@ -318,6 +317,10 @@ impl<'a> Planner<'a> {
         if found.is_some() && run.options.overwrite == Overwrite::Never {
             run.skipped(node.bytes());
             return Ok(());
+        }
+        let is_link = found.is_some_and(|stat| fs::kind(&stat).is_symlink());
+        if is_link && run.is_source(path) && !matches!(node.kind, NodeKind::Symlink(_)) {
+            return Err(io::Error::other(LINK_AT_SOURCE));
         }
         if found.is_some_and(|stat| fs::kind(&stat).is_dir()) {
             let gone = self.stack[self.stack.len() - 1].deletes && entries::remove(run, &dir, &node.name, path, true)?;

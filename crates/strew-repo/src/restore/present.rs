@@ -20,24 +20,33 @@ pub(super) enum Meeting {
 
 pub(super) struct Present {
     unmet: SortedNames,
+    /// The surplus so far, if it is wanted.
+    passed: Option<Vec<Vec<u8>>>,
     /// The snapshot's names with capitals, which sort before their other spellings, by a hash of their lower case.
     /// True for an alias.
     spellings: HashMap<u64, bool>,
 }
 
 impl Present {
-    pub fn read(dir: &OwnedFd) -> Option<Self> {
-        Some(Self { unmet: SortedNames::read(dir, |_, _| {}).ok()?, spellings: HashMap::new() })
+    pub fn read(dir: &OwnedFd, keep_surplus: bool) -> Option<Self> {
+        Some(Self {
+            unmet: SortedNames::read(dir, |_, _| {}).ok()?,
+            passed: keep_surplus.then(Vec::new),
+            spellings: HashMap::new(),
+        })
     }
 
-    /// The next name before `name`, or before the end, that the snapshot lacks.
-    pub fn surplus_before(&mut self, name: Option<&[u8]>) -> Option<Vec<u8>> {
-        self.unmet.peek().filter(|next| name.is_none_or(|name| *next < name))?;
-        self.unmet.pop().ok()?
+    /// The names that no name of the snapshot has met.
+    pub fn surplus(mut self) -> impl Iterator<Item = Vec<u8>> {
+        self.passed.into_iter().flatten().chain(std::iter::from_fn(move || self.unmet.pop().ok()?))
     }
 
-    /// Follows the last surplus before `name`.
+    /// Names must come in order.
     pub fn meet(&mut self, dir: &OwnedFd, name: &[u8]) -> Meeting {
+        while self.unmet.peek().is_some_and(|next| next < name) {
+            let next = self.unmet.pop().ok().flatten();
+            self.passed.iter_mut().for_each(|passed| passed.extend(next.clone()));
+        }
         let is_listed = self.unmet.peek() == Some(name) && self.unmet.pop().is_ok();
         let (is_alias, lower) = (!is_listed && fs::lstat(dir, name).is_ok(), name.to_lowercase());
         let key = self.spellings.hasher().hash_one(&lower);

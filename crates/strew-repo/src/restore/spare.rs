@@ -4,11 +4,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use bstr::BString;
 use rustix::fs::{self as raw, AtFlags, CWD, OFlags, StatxAttributes, StatxFlags};
 
-use super::Run;
+use super::{RestoreOptions, Run};
 use crate::format::records::{Kind, is_store_folder};
-use crate::fs;
+use crate::format::tree::{is_within, join};
+use crate::{Error, Node, Reader, Snapshot, fs};
 
 /// By its contents, as a store that is down, was not named or is another repository's must be spared too.
 fn holds_store(dir: &OwnedFd) -> bool {
@@ -16,13 +18,50 @@ fn holds_store(dir: &OwnedFd) -> bool {
 }
 
 /// Whether `path` is, or lies in, one of the folders that a store has at its root.
-pub(super) fn is_in_store(path: &Path) -> bool {
+fn is_in_store(path: &Path) -> bool {
     let is_store =
         |root: &Path| fs::open(CWD, root.as_os_str().as_bytes(), OFlags::PATH).is_ok_and(|dir| holds_store(&dir));
     let is_part = |path: &Path| {
         path.file_name().is_some_and(|name| is_store_folder(name.as_bytes())) && path.parent().is_some_and(is_store)
     };
     path.canonicalize().is_ok_and(|path| path.ancestors().any(is_part))
+}
+
+/// Whether a folder within a source holds no more than a mount point does that the backup did not enter.
+fn may_be_unread(reader: &Reader<'_>, sources: &[BString], path: &[u8], node: &Node) -> bool {
+    let leads_to_source = |entry: Node| sources.iter().any(|source| is_within(source, &join(path, &entry.name)));
+    sources.iter().all(|source| source != path) && reader.entries(node).all(|entry| entry.is_ok_and(leads_to_source))
+}
+
+/// Refuses a `--delete` that is more likely a slip than a wish.
+pub(super) fn require_safe_deletion(
+    reader: &Reader<'_>,
+    snapshot: &Snapshot,
+    (top, node): (&BString, &Node),
+    target: &Path,
+    options: &RestoreOptions,
+) -> Result<(), Error> {
+    if is_in_store(target) {
+        return Err(Error::Invalid(format!("{} is a part of a store", target.display())));
+    }
+    let is_saved_folder = node.is_directory() && snapshot.paths().iter().any(|source| is_within(top, source));
+    let real = fs::path(top).canonicalize().ok().zip(target.canonicalize().ok());
+    Err(Error::Refused(match () {
+        () if snapshot.is_incomplete() && !options.allow_incomplete && !options.dry_run => {
+            "this snapshot lacks files that its backup could not read, and --delete would remove them. Look with \
+             --dry-run, spare them with --exclude, and then add --allow-incomplete"
+                .into()
+        }
+        () if !is_saved_folder => return Ok(()),
+        () if may_be_unread(reader, snapshot.paths(), top, node) => {
+            format!("this snapshot has nothing of {top} itself, so --delete would only empty the target")
+        }
+        () if real.is_some_and(|(top, target)| top != target && top.starts_with(target)) => format!(
+            "the target holds {top}, so --delete would remove that and all beside it. To restore in place, give \
+             --target {top}"
+        ),
+        () => return Ok(()),
+    }))
 }
 
 /// A bind mount has its parent's device, and a subvolume is no mount.
@@ -43,6 +82,16 @@ impl Run<'_> {
         };
         self.warn_of_sparing(path, cause);
         true
+    }
+
+    /// A dry run prints places in the target, which people copy into an exclude.
+    pub(super) fn is_excluded_in_target(&self, path: &[u8], is_directory: bool) -> bool {
+        let matches =
+            |place: &Path| self.options.excludes.verdict(place.as_os_str().as_bytes(), is_directory) == Some(true);
+        self.options.delete
+            && !self.options.excludes.is_empty()
+            && crate::absolute(&self.place_of(path))
+                .is_ok_and(|place| matches(&place) && place.symlink_metadata().is_ok())
     }
 
     pub(super) fn warn_of_sparing(&self, path: &[u8], cause: &str) {
