@@ -8,6 +8,7 @@ use anyhow::{Context, bail, ensure};
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
+use crate::status::usage;
 use crate::text;
 
 pub type Password = Zeroizing<String>;
@@ -90,7 +91,7 @@ pub fn can_prompt() -> bool {
 }
 
 fn prompt(question: &str) -> anyhow::Result<Password> {
-    ensure!(can_prompt(), "no password: set STREW_PASSWORD, or give --password-file or --password-command");
+    ensure!(can_prompt(), usage("no password: set STREW_PASSWORD, or give --password-file or --password-command"));
     let typed = Zeroizing::new(rpassword::prompt_password(question).context("cannot ask for the password")?);
     let password = normalise(&typed);
     ensure!(!password.is_empty(), "the password is empty");

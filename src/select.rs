@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use strew_repo::{Error, Node, Reader, Repository, Snapshot, SnapshotFilter};
 
+use crate::output;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which snapshots")]
 pub struct FilterArgs {
@@ -34,6 +36,10 @@ pub fn tag_list(list: &str) -> Vec<String> {
     list.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect()
 }
 
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
 fn absolute(path: &Path) -> std::io::Result<BString> {
     Ok(strew_repo::absolute(path)?.into_os_string().into_vec().into())
 }
@@ -42,7 +48,7 @@ fn absolute(path: &Path) -> std::io::Result<BString> {
 fn split(spec: &OsStr, below: Option<&Path>) -> (String, PathBuf) {
     let (name, path) = spec.as_bytes().split_once_str(":").unwrap_or((spec.as_bytes(), b""));
     // A shell leaves a tilde behind a colon as it is.
-    let path = crate::profile::in_home(Path::new(OsStr::from_bytes(path)));
+    let path = crate::profile::in_home(as_path(path));
     let path = match below {
         Some(below) if path.as_os_str().is_empty() => below.to_owned(),
         Some(below) => path.join(below.strip_prefix("/").unwrap_or(below)),
@@ -65,7 +71,11 @@ impl FilterArgs {
     pub fn several(&self, repository: &Repository, names: &[String]) -> anyhow::Result<Vec<Snapshot>> {
         let filter = self.filter()?;
         if names.is_empty() {
-            return Ok(repository.snapshots()?.into_iter().filter(|snapshot| filter.matches(snapshot)).collect());
+            let (shown, hidden): (_, Vec<_>) = repository.snapshots()?.into_iter().partition(|it| filter.matches(it));
+            if hidden.iter().any(|snapshot| snapshot.root().is_err()) {
+                output::warn("this key cannot read the host, paths and tags of snapshots, so they fit no filter");
+            }
+            return Ok(shown);
         }
         let named = names.iter().map(|name| repository.snapshot(name, |snapshot| filter.matches(snapshot)));
         let mut snapshots = named.collect::<Result<Vec<_>, _>>()?;
@@ -124,6 +134,15 @@ impl FilterArgs {
             other => other,
         }?;
         let path = if snapshot.touches(&from_here) { from_here } else { from_root };
+        let covers = |it: &Snapshot| it.paths().iter().any(|source| as_path(&path).starts_with(as_path(source)));
+        if name == "latest"
+            && path != "/"
+            && !covers(&snapshot)
+            && let Ok(whole) = repository.snapshot(name, |it| filter.matches(it) && covers(it))
+        {
+            let (part, whole) = (snapshot.id().short(), whole.id().short());
+            output::warn(format_args!("snapshot {part} has only a part of {path}; the older {whole} has all of it"));
+        }
         Ok((snapshot, path))
     }
 }

@@ -14,7 +14,7 @@ use strew_store::backend::Destination;
 
 use self::archive::Archive;
 use crate::cli::Global;
-use crate::output::escape;
+use crate::output::{self, escape};
 use crate::select::{FilterArgs, Found};
 use crate::session::Session;
 use crate::status::{Status, usage};
@@ -44,12 +44,16 @@ impl Args {
     /// Runs `write` on the output. What is incomplete replaces no file.
     fn write(&self, write: impl FnOnce(BufWriter<&File>) -> anyhow::Result<Status>) -> anyhow::Result<Status> {
         let path = self.target.as_deref().unwrap_or("-".as_ref());
-        let cannot = || format!("cannot write {}", path.display());
+        let cannot = || format!("cannot make {} anew (`> FILE` writes in place)", path.display());
         let destination = Destination::open(path).with_context(cannot)?;
         let outcome = write(BufWriter::with_capacity(BUFFER_BYTES, destination.file()));
-        match outcome {
-            Ok(Status::Done) => destination.finish().with_context(cannot)?,
-            _ => destination.keep_part(),
+        if matches!(outcome, Ok(Status::Done)) {
+            destination.finish().with_context(cannot)?;
+        } else if !destination.keep_part() {
+            output::warn(format_args!(
+                "{} is left as it was; give a new name for the part that can be read",
+                path.display()
+            ));
         }
         // Only the reader of standard output may stop early, as `head` does.
         outcome.map_err(|error| if Destination::is_stdout(path) { error } else { anyhow!("{error:#}") })

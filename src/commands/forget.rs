@@ -1,12 +1,14 @@
 //! `strew forget`.
 
 use serde_json::{Value, json};
-use strew_repo::{Access, Group, Policy, Verdict};
+use strew_repo::{Access, Group, Policy, Repository, Verdict};
+use strew_store::backend::normalize;
 
 use super::prune::{self, Tuning};
 use crate::cli::Global;
 use crate::describe::{SNAPSHOT_HEADINGS, snapshot_json, snapshot_row};
 use crate::output::{self, count, escape};
+use crate::profile::Profile;
 use crate::select::{FilterArgs, tag_list};
 use crate::session::Session;
 use crate::status::{Status, usage};
@@ -167,6 +169,14 @@ fn print_group(group: &Group) -> std::io::Result<()> {
     output::line("")
 }
 
+/// Whether the profile's policy is meant for `repository`. One that names no other may be.
+fn is_for(session: &Session<'_>, repository: &Repository) -> anyhow::Result<bool> {
+    let Profile { repository: named, stores, .. } = &session.profile;
+    let locations = session.locations()?;
+    let is_given = |store: &String| normalize(store).is_ok_and(|store| locations.contains(&store));
+    Ok(session.is_profiles(repository) || (named.is_none() && stores.iter().all(is_given)))
+}
+
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let (session, filter) = (Session::new(global)?, args.filter.filter()?);
     let policy = if args.keep == Keep::default() { &session.profile.forget } else { &args.keep }.policy();
@@ -175,7 +185,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     }
     let mut pruning = args.tuning.options(&session, args.dry_run)?;
     let repository = session.open(Access::Write)?;
-    if args.ids.is_empty() && args.keep == Keep::default() && !policy.is_empty() && !session.is_profiles(&repository) {
+    if args.ids.is_empty() && args.keep == Keep::default() && !policy.is_empty() && !is_for(&session, &repository)? {
         return Err(usage("the profile's policy is for another repository; name snapshots, or give --keep flags"));
     }
     let (groups, retired) = if args.ids.is_empty() {
@@ -186,6 +196,9 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     } else {
         (Vec::new(), prune::advising(&repository, || repository.forget_ids(&args.ids, &filter, args.dry_run))?)
     };
+    if args.ids.is_empty() && groups.is_empty() {
+        output::warn("there is no snapshot to apply the policy to");
+    }
     // A closed pipe must not keep the prune from running.
     let _ = groups.iter().filter(|_| !global.json && !global.quiet).try_for_each(print_group);
     let named: String = retired.iter().filter(|_| !args.ids.is_empty()).map(|id| format!(" {}", id.short())).collect();

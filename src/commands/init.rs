@@ -1,5 +1,7 @@
 //! `strew init`.
 
+use std::path::Path;
+
 use anyhow::ensure;
 use strew_kernels::registry;
 use strew_repo::{Algorithms, Repository};
@@ -35,6 +37,10 @@ pub fn run(Args { need, splitter, hash, cipher }: Args, global: &Global) -> anyh
     let (profile, locations) = (&session.profile, session.locations()?);
     if let Some(twice) = (1..locations.len()).find(|&at| locations[..at].contains(&locations[at])) {
         return Err(usage(format_args!("{} is named twice", session.stores()?[twice].location())));
+    }
+    if matches!(&locations[..], [only] if global.stores.concat().contains(',') && only.starts_with('/') && !Path::new(only).exists())
+    {
+        return Err(usage("give --store once for each store; if the comma is part of a name, make that folder first"));
     }
     ensure!(
         profile.repository.is_none()

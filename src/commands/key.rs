@@ -114,7 +114,11 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         }
         Action::Remove { id } => repository.remove_key(&id).map(|(id, refusals)| ("Removed", id, refusals))?,
         Action::Passwd(new) => {
-            ("Changed the password of", repository.key_id(), repository.change_password(&new.get()?)?)
+            let refusals = repository.change_password(&new.get()?)?;
+            if let Some(file) = session.password().password_file.filter(|file| file.is_file()) {
+                output::warn(format_args!("put the new password in {}", file.display()));
+            }
+            ("Changed the password of", repository.key_id(), refusals)
         }
     };
     // A closed pipe must not hide the status.

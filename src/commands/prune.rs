@@ -74,6 +74,9 @@ pub fn advising<T>(repository: &Repository, work: impl FnOnce() -> Result<T, Err
             "{error}\nRun it again once every store takes writes. A full one needs a few free KiB for that: \
              see \"A full store\" in docs/deletion.md"
         ),
+        Error::TooFewStores(_) => {
+            anyhow!("{error}\nBring each store back, or put another in its place with `strew store replace`")
+        }
         error => error.into(),
     })
 }

@@ -57,8 +57,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         let file = File::open(&args.file).with_context(|| format!("cannot read {}", args.file.display()))?;
         let metadata = file.metadata()?;
         ensure!(!metadata.is_dir(), "{} is a folder: split an archive of it, or use backup", args.file.display());
-        let length = metadata.is_file().then_some(metadata.len());
-        (Box::new(Steady(file, metadata)), length)
+        (Box::new(Steady(file, None)), metadata.is_file().then_some(metadata.len()))
     };
 
     let password = global.password.fresh()?;
@@ -92,15 +91,17 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     Ok(Status::Degraded)
 }
 
-/// A file that ends in an error unless it is still as it was opened.
-struct Steady(File, Metadata);
+/// A file that ends in an error unless it is still as it was at its first read.
+struct Steady(File, Option<Metadata>);
 
 impl Read for Steady {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let stamp = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
+        let now = self.0.metadata()?;
+        let first = self.1.get_or_insert_with(|| now.clone());
         match self.0.read(out)? {
-            0 if self.1.is_file() && stamp(&self.0.metadata()?) != stamp(&self.1) => {
-                Err(io::Error::other("it changed while it was read"))
+            0 if first.is_file() && stamp(&now) != stamp(first) => {
+                Err(io::Error::other("it changed while it was read; to take it as it comes, give it on standard input"))
             }
             count => Ok(count),
         }
@@ -169,7 +170,8 @@ mod tests {
     fn a_file_that_shrinks_while_it_is_read_does_not_pass_for_whole() {
         let file = tempfile::tempfile().unwrap();
         file.set_len(100).unwrap();
-        let mut steady = Steady(file.try_clone().unwrap(), file.metadata().unwrap());
+        let mut steady = Steady(file.try_clone().unwrap(), None);
+        steady.read_exact(&mut [0]).unwrap();
         file.set_len(50).unwrap();
         assert!(steady.read_to_end(&mut Vec::new()).unwrap_err().to_string().contains("changed"));
     }

@@ -98,8 +98,8 @@ fn files_that_share_a_folder_with_a_store_are_saved() {
     let home = Home::empty();
     home.write("src/usb/photo", "content");
     assert!(home.run("init --repo src/usb", 0).err.contains("holds other files"));
-    for _ in 0..2 {
-        home.run("backup src", 0);
+    for source in ["src/usb", "src", "src"] {
+        home.run(&format!("backup {source}"), 0);
         assert_eq!(home.saved_files(), ["usb/photo"]);
     }
 }

@@ -22,6 +22,8 @@ fn forget_takes_no_slip_for_an_order() {
     home.write(profile, fs::read_to_string(home.path(profile)).unwrap() + "[forget]\nkeep-last = 1\n");
     assert!(home.run("forget --profile laptop --store a --store b --store c", 2).err.contains("another repository"));
     assert_eq!(home.run("snapshots --json", 0).json().as_array().unwrap().len(), 2);
+    home.write(profile, "[forget]\nkeep-last = 1\n");
+    assert!(home.run("forget --profile laptop --store a --store b --store c", 0).out.contains("Forgot 1 "));
 }
 
 #[test]
@@ -30,6 +32,8 @@ fn a_backup_that_excludes_every_file_saves_no_snapshot() {
     assert!(home.run("backup src --exclude '*'", 1).err.contains("every file is excluded"));
     assert_eq!(home.run("snapshots --json", 0).out.trim(), "[]");
     home.run("backup src --exclude '*' --allow-empty", 0);
+    home.run("backup src --exclude-if-present empty", 0);
+    assert_eq!(home.saved_files().len(), 3);
 }
 
 #[test]
@@ -66,4 +70,18 @@ fn merge_gives_only_the_file_that_was_meant() {
     let (_, closed) = std::io::pipe().map(|(reader, writer)| (drop(reader), writer)).unwrap();
     let status = home.command("merge shop.sql --store a --output -").stdout(closed).output().unwrap().status;
     assert_eq!(status.code(), Some(1));
+}
+
+#[test]
+fn latest_says_when_it_has_only_a_part_of_the_folder() {
+    let home = Home::new();
+    let whole = home.run("backup src --json", 0).json()["id"].as_str().unwrap()[..8].to_owned();
+    home.run("backup src/deep", 0);
+    assert!(home.run("restore latest:src --target out", 0).err.contains(&format!("the older {whole} has all")));
+    assert_eq!(home.run("restore latest:src/deep --target deep", 0).err + &home.run("ls latest", 0).err, "");
+}
+
+#[test]
+fn a_list_of_stores_is_not_taken_for_one() {
+    assert!(Home::empty().run("init --store a,b,c", 2).err.contains("once for each store"));
 }

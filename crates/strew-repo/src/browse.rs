@@ -238,7 +238,9 @@ impl<'a> Reader<'a> {
             let Some(child) = self.child(&node, name).map_err(unreadable)? else {
                 let sources: Vec<_> = snapshot.paths().iter().take(5).map(|path| path.to_string()).collect();
                 let (id, sources) = (snapshot.id().short(), sources.join(", "));
-                return Err(Error::NotFound(format!("snapshot {id} has no {path}; it holds {sources}")));
+                return Err(Error::NotFound(format!(
+                    "snapshot {id} has no {path}; it holds {sources}. `strew find` searches the other snapshots too"
+                )));
             };
             (at, node) = (tree::join(&at, name), child);
         }

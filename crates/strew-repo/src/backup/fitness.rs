@@ -2,13 +2,14 @@
 
 use std::fs::FileType;
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
 use super::BackupOptions;
 use super::file_cache::Earlier;
 use crate::format::tree::{NodeKind, is_within};
+use crate::init::holds_other_files;
 use crate::{Error, Reader, Repository, Snapshot, fs};
 
 /// An empty file system has this folder.
@@ -68,8 +69,14 @@ fn held_files(reader: &Reader<'_>, snapshot: &Snapshot, path: &BString) -> Optio
 }
 
 impl Repository {
+    /// The stores' folders that also hold other files, which are saved, and the folders that are strew's alone.
+    pub(super) fn folders_to_skip(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let is_shared = |folder: &PathBuf| self.context.cache_dir.as_ref() != Some(folder) && holds_other_files(folder);
+        self.own_folders().into_iter().partition(is_shared)
+    }
+
     pub(super) fn require_fit_sources(&self, paths: &[BString], options: &BackupOptions) -> Result<(), Error> {
-        let own = fs::identities(&self.own_folders());
+        let own = fs::identities(&self.folders_to_skip().1);
         let is_own = |path: &&BString| fs::identities(&[fs::path(path).into()]).iter().any(|it| own.contains(it));
         if let Some(path) = paths.iter().find(is_own) {
             return Err(Error::Invalid(format!("{path} is one of this repository's stores, or its cache")));

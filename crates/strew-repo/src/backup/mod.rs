@@ -169,14 +169,14 @@ impl Repository {
             };
             let Stored { root, packs, indexes } =
                 self.store_contents(source, options, (run.id.stem, &run_key), &noticed, &mut summary)?;
-            if options.dry_run {
-                return Ok(summary);
-            }
             if summary.files + summary.problems == 0 && !options.allow_empty && source.holds_files() {
                 return Err(Error::Refused(
                     "every file is excluded, so no snapshot was saved. If it is meant to be so, give --allow-empty"
                         .into(),
                 ));
+            }
+            if options.dry_run {
+                return Ok(summary);
             }
             // A run's pins share its stem and differ in time.
             pin.id.time = Id::new(run.id.stem, self.environment()).time.max(pin.id.time.wrapping_add(1));

@@ -20,7 +20,6 @@ use super::source::{Item, Items, Source, SourceFile, Stamp, blank};
 use crate::format::records::is_store_folder;
 use crate::format::tree::{self, Node, NodeKind};
 use crate::format::{half, sha256};
-use crate::init::holds_other_files;
 use crate::names::SortedNames;
 use crate::{Error, Repository, fs, patterns};
 
@@ -50,10 +49,7 @@ impl Source for FileTree<'_> {
     }
 
     fn items<'s>(&'s mut self, repository: &'s Repository) -> Result<Items<'s>, Error> {
-        let (shared, own): (Vec<_>, Vec<_>) = repository
-            .own_folders()
-            .into_iter()
-            .partition(|folder| repository.context.cache_dir.as_ref() != Some(folder) && holds_other_files(folder));
+        let (shared, own) = repository.folders_to_skip();
         let mut walker = Walker {
             repository,
             excludes: self.excludes,
@@ -231,7 +227,7 @@ impl<'s> Walker<'s> {
         inside: bool,
     ) -> io::Result<Item<'s>> {
         let mut metadata = self.owners.of(stat);
-        let tag = inside.then(|| self.excludes.tag_in(&dir)).flatten();
+        let tag = (inside && !roots.is_some_and(|roots| roots.named)).then(|| self.excludes.tag_in(&dir)).flatten();
         let (mut has_rules, mut unscouted) = (false, Vec::new());
         let mut names = if inside && tag.is_none() {
             let (start, mut count) = (Instant::now(), 0_u32);

@@ -46,11 +46,12 @@ impl Destination {
         }
         let Some((temporary, path)) = self.names else { return Ok(()) };
         temporary.persist(&path)?;
-        File::open(path.parent().unwrap_or(&path))?.sync_all()
+        // A folder may take files without letting itself be read.
+        File::open(path.parent().unwrap_or(&path)).map_or(Ok(()), |folder| folder.sync_all())
     }
 
-    /// Gives an incomplete result its name, unless another file has that.
-    pub fn keep_part(self) {
-        let _ = self.names.map(|(temporary, path)| temporary.persist_noclobber(path));
+    /// Gives an incomplete result its name. False if another file has that, and keeps it.
+    pub fn keep_part(self) -> bool {
+        self.names.is_none_or(|(temporary, path)| temporary.persist_noclobber(path).is_ok())
     }
 }
