@@ -56,7 +56,9 @@ impl Args {
             ));
         }
         // Only the reader of standard output may stop early, as `head` does.
-        outcome.map_err(|error| if Destination::is_stdout(path) { error } else { anyhow!("{error:#}") })
+        outcome.map_err(|error| {
+            if Destination::is_stdout(path) || !error.is::<io::Error>() { error } else { anyhow!("{error:#}") }
+        })
     }
 
     /// How much of `path` the names in its archive leave out.
@@ -88,13 +90,13 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
             NodeKind::Symlink(target) => bail!("{} is a link to {}; name that", escape(&path), escape(target)),
             _ => bail!("{} is a device or a FIFO, and has no content", escape(&path)),
         }
-        if args.target.as_deref().is_none_or(Destination::is_stdout) && io::stdout().is_terminal() {
-            return Err(usage(format_args!(
-                "{} is a folder: send its archive to a pipe or to --target",
-                escape(&path)
-            )));
-        }
         args.write(|out| {
+            if out.get_ref().is_terminal() {
+                return Err(usage(format_args!(
+                    "{} is a folder: send its archive to a pipe or to --target",
+                    escape(&path)
+                )));
+            }
             let (mut archive, mut status, prefix) =
                 (Archive::new(&reader, out), Status::Done, args.prefix_bytes(&path));
             let is_dot = path[prefix..].trim_start_with(|c| c == '/').is_empty();

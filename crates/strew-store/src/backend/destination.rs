@@ -46,8 +46,11 @@ impl Destination {
         }
         let Some((temporary, path)) = self.names else { return Ok(()) };
         temporary.persist(&path)?;
-        // A folder may take files without letting itself be read.
-        File::open(path.parent().unwrap_or(&path)).map_or(Ok(()), |folder| folder.sync_all())
+        match File::open(path.parent().unwrap_or(&path)) {
+            // A folder may take files without letting itself be read.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            folder => folder?.sync_all(),
+        }
     }
 
     /// Gives an incomplete result its name. False if another file has that, and keeps it.
