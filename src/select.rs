@@ -36,10 +36,6 @@ pub fn tag_list(list: &str) -> Vec<String> {
     list.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect()
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
 fn absolute(path: &Path) -> std::io::Result<BString> {
     Ok(strew_repo::absolute(path)?.into_os_string().into_vec().into())
 }
@@ -48,7 +44,7 @@ fn absolute(path: &Path) -> std::io::Result<BString> {
 fn split(spec: &OsStr, below: Option<&Path>) -> (String, PathBuf) {
     let (name, path) = spec.as_bytes().split_once_str(":").unwrap_or((spec.as_bytes(), b""));
     // A shell leaves a tilde behind a colon as it is.
-    let path = crate::profile::in_home(as_path(path));
+    let path = crate::profile::in_home(Path::new(OsStr::from_bytes(path)));
     let path = match below {
         Some(below) if path.as_os_str().is_empty() => below.to_owned(),
         Some(below) => path.join(below.strip_prefix("/").unwrap_or(below)),
@@ -134,11 +130,10 @@ impl FilterArgs {
             other => other,
         }?;
         let path = if snapshot.touches(&from_here) { from_here } else { from_root };
-        let covers = |it: &Snapshot| it.paths().iter().any(|source| as_path(&path).starts_with(as_path(source)));
         if name == "latest"
             && path != "/"
-            && !covers(&snapshot)
-            && let Ok(whole) = repository.snapshot(name, |it| filter.matches(it) && covers(it))
+            && !snapshot.covers(&path)
+            && let Ok(whole) = repository.snapshot(name, |it| filter.matches(it) && it.covers(&path))
         {
             let (part, whole) = (snapshot.id().short(), whole.id().short());
             output::warn(format_args!("snapshot {part} has only a part of {path}; the older {whole} has all of it"));

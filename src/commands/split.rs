@@ -97,10 +97,12 @@ struct Steady(File, Option<Metadata>);
 impl Read for Steady {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let stamp = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
-        let now = self.0.metadata()?;
-        let first = self.1.get_or_insert_with(|| now.clone());
+        let first = match &self.1 {
+            Some(first) => first,
+            None => self.1.insert(self.0.metadata()?),
+        };
         match self.0.read(out)? {
-            0 if first.is_file() && stamp(&now) != stamp(first) => {
+            0 if first.is_file() && stamp(&self.0.metadata()?) != stamp(first) => {
                 Err(io::Error::other("it changed while it was read; to take it as it comes, give it on standard input"))
             }
             count => Ok(count),

@@ -8,10 +8,6 @@ use serde_json::json;
 use crate::maintenance::{assert_writes_nothing, status_without_reader};
 use crate::support::{Home, flip, random};
 
-fn largest(home: &Home, folder: &str) -> PathBuf {
-    home.files(folder).into_iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap()
-}
-
 #[test]
 fn status_counts_the_stores_that_may_fail_and_the_age_of_the_newest_snapshot() {
     let home = Home::new();
@@ -28,7 +24,7 @@ fn status_counts_the_stores_that_may_fail_and_the_age_of_the_newest_snapshot() {
     assert_eq!(home.run("status --json", 4).json()["spare_stores"], 0);
     home.run("repair --quick", 0);
 
-    fs::remove_file(largest(&home, "b/packs")).unwrap();
+    fs::remove_file(home.largest("b/packs")).unwrap();
     let out = home.run("status", 4).out;
     assert!(out.contains("lacks 1 object") && out.contains("no store may fail"), "{out}");
     home.remove("b");
@@ -41,8 +37,8 @@ fn status_counts_the_stores_that_may_fail_and_the_age_of_the_newest_snapshot() {
 fn listings_show_a_missing_shard_and_only_reading_shows_rot() {
     let home = Home::new();
     home.run("backup src", 0);
-    flip(&largest(&home, "a/packs"), 5000);
-    fs::remove_file(largest(&home, "b/indexes")).unwrap();
+    flip(&home.largest("a/packs"), 5000);
+    fs::remove_file(home.largest("b/indexes")).unwrap();
     let fault =
         |store: &str, folder: &str| json!({ "store": home.path(store), "cause": null, "objects": { folder: 1 } });
     assert_writes_nothing(&home, || {
@@ -88,7 +84,7 @@ fn a_pack_beyond_repair_is_salvaged_and_the_next_backup_stores_only_the_rest() {
     let home = Home::new();
     (0..12).for_each(|seed| home.write(format!("src/many/{seed}"), random(seed + 10, 1 << 20)));
     let id = home.run("backup src --jobs 1 --json", 0).json()["id"].clone();
-    ["a/packs", "b/packs", "c/packs"].iter().for_each(|packs| flip(&largest(&home, packs), 1000));
+    ["a/packs", "b/packs", "c/packs"].iter().for_each(|packs| flip(&home.largest(packs), 1000));
     let loss = home.run("check --read-data --json", 1).json()["losses"][0].clone();
     assert!(loss["snapshot"] == id && (1..12).contains(&loss["count"].as_u64().unwrap()), "{loss}");
 
@@ -193,7 +189,6 @@ fn a_copy_of_a_store_is_read_before_it_takes_its_place() {
     home.run("init --store old", 0);
     home.run("backup src", 0);
     crate::support::expect(home.program("cp").args(["-r", "old", "new"]), 0);
-    let largest = home.files("new/packs").into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap();
-    flip(&largest, 1000);
+    flip(&home.largest("new/packs"), 1000);
     home.run("store replace old new", 1);
 }

@@ -78,8 +78,7 @@ fn lost_data_and_a_full_disk_fail_and_name_the_file() {
     home.run("backup src", 0);
     assert!(home.run("dump latest src/empty/.. --target /dev/full", 1).err.contains("No space left"));
     for store in ["a", "b", "c"] {
-        let largest = home.files(store).into_iter().max_by_key(|path| path.metadata().unwrap().len());
-        flip(&largest.unwrap(), 100_000);
+        flip(&home.largest(store), 100_000);
     }
     for line in ["dump latest src", "dump latest src/deep/er/photo.bin"] {
         assert!(home.run(line, 1).err.contains("photo.bin: its data is missing or damaged"), "{line}");

@@ -137,8 +137,7 @@ fn lost_data_is_an_error_that_is_named() {
     let home = Home::new();
     home.run("backup src", 0);
     for store in ["a", "b", "c"] {
-        let largest = home.files(store).into_iter().max_by_key(|path| path.metadata().unwrap().len());
-        flip(&largest.unwrap(), 100_000);
+        flip(&home.largest(store), 100_000);
     }
     let mut mount = Mount::new(&home, "");
     assert!(fs::read(home.path(mounted(&home, "src/deep/er/photo.bin"))).is_err());

@@ -65,13 +65,11 @@ fn rot_everywhere_is_survived_and_what_is_beyond_repair_is_named() {
     let home = Home::new();
     home.write("src/video", random(3, 9 << 20));
     home.run("backup src --jobs 1", 0);
-    let largest =
-        |store: &str| home.files(store).into_iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap();
     let stripe = |number: usize| 1000 + (20 + number) * (65536 + 16);
-    ["a", "b", "c"].iter().enumerate().for_each(|(number, store)| flip(&largest(store), stripe(number)));
+    ["a", "b", "c"].iter().enumerate().for_each(|(number, store)| flip(&home.largest(store), stripe(number)));
     home.assert_restores("");
 
-    ["b", "c"].iter().for_each(|store| flip(&largest(store), stripe(0)));
+    ["b", "c"].iter().for_each(|store| flip(&home.largest(store), stripe(0)));
     assert!(home.run("restore latest:src --target out", 1).err.contains("src/video: its data is missing or damaged"));
     let names: Vec<_> = crate::support::walk(&home.path("out")).iter().map(|path| path.display().to_string()).collect();
     assert_eq!(names, ["", "deep", "deep/er", "deep/er/photo.bin", "empty", "link", "notes.txt"]);

@@ -50,8 +50,7 @@ fn a_dump_that_fails_replaces_no_file() {
     let home = Home::new();
     home.run("backup src", 0);
     for store in ["a", "b", "c"] {
-        let packs = home.files(&format!("{store}/packs"));
-        flip(packs.iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap(), 1000);
+        flip(&home.largest(&format!("{store}/packs")), 1000);
     }
     home.write("mine", "content");
     for path in ["src/deep/er/photo.bin", "src"] {
@@ -84,4 +83,12 @@ fn latest_says_when_it_has_only_a_part_of_the_folder() {
 #[test]
 fn a_list_of_stores_is_not_taken_for_one() {
     assert!(Home::empty().run("init --store a,b,c", 2).err.contains("once for each store"));
+}
+
+#[test]
+fn an_archive_goes_to_no_terminal_that_is_named_as_the_target() {
+    let home = Home::new();
+    fs::create_dir(home.path("src/small")).unwrap();
+    home.run("backup src", 0);
+    assert!(home.run("dump latest:src/small --target /dev/ptmx", 2).err.contains("is a folder"));
 }

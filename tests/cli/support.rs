@@ -136,6 +136,10 @@ impl Home {
             .collect()
     }
 
+    pub fn largest(&self, folder: &str) -> PathBuf {
+        self.files(folder).into_iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap()
+    }
+
     pub fn bytes_in(&self, folder: &str) -> u64 {
         self.files(folder).iter().map(|path| path.metadata().unwrap().len()).sum()
     }

@@ -71,6 +71,11 @@ impl Snapshot {
         self.body.as_ref().map(|body| (body.files, body.bytes))
     }
 
+    /// Whether `path` is in one of the sources.
+    pub fn covers(&self, path: &[u8]) -> bool {
+        self.paths().iter().any(|source| is_within(path, source))
+    }
+
     /// Whether `path` is in one of the sources, or on the way to one.
     pub fn touches(&self, path: &[u8]) -> bool {
         self.paths().iter().any(|source| is_within(path, source) || is_within(source, path))

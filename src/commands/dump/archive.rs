@@ -17,7 +17,7 @@ const MAX_LONG: u64 = (1 << 33) - 1;
 pub struct Archive<'a, W> {
     reader: &'a Reader<'a>,
     out: W,
-    /// The first name of each file that has several, with its time and size.
+    /// The first name of each file that has several.
     links: HashMap<[u8; 16], Vec<u8>>,
 }
 

@@ -51,6 +51,7 @@ impl Excludes {
             Err(Error::Invalid(format!("--exclude-if-present takes a name without a folder, and not \"{name}\"")))
         })
     }
+
     /// The file in `dir` that asks for all else there to be left out.
     pub(super) fn tag_in(&self, dir: &OwnedFd) -> Option<Vec<u8>> {
         let present = |(name, header): &(&str, &str)| match header.len() as u64 {

@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 
 use super::BackupOptions;
 use super::file_cache::Earlier;
-use crate::format::tree::{NodeKind, is_within};
+use crate::format::tree::NodeKind;
 use crate::init::holds_other_files;
 use crate::{Error, Reader, Repository, Snapshot, fs};
 
@@ -114,7 +114,7 @@ impl Repository {
         let reader = snapshots.first().map(|_| self.reader()).transpose()?;
         Ok(move |path: &BString| {
             let Some(reader) = &reader else { return !is_full && Earlier::open(self, paths).has_any_within(path) };
-            let covers = |snapshot: &&Snapshot| snapshot.paths().iter().any(|source| is_within(path, source));
+            let covers = |snapshot: &&Snapshot| snapshot.covers(path);
             snapshots.iter().rev().filter(covers).find_map(|snapshot| held_files(reader, snapshot, path)) == Some(true)
         })
     }

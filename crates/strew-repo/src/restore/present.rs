@@ -45,7 +45,9 @@ impl Present {
     pub fn meet(&mut self, dir: &OwnedFd, name: &[u8]) -> Meeting {
         while self.unmet.peek().is_some_and(|next| next < name) {
             let next = self.unmet.pop().ok().flatten();
-            self.passed.iter_mut().for_each(|passed| passed.extend(next.clone()));
+            if let Some(passed) = &mut self.passed {
+                passed.extend(next);
+            }
         }
         let is_listed = self.unmet.peek() == Some(name) && self.unmet.pop().is_ok();
         let (is_alias, lower) = (!is_listed && fs::lstat(dir, name).is_ok(), name.to_lowercase());

@@ -44,7 +44,7 @@ pub(super) fn require_safe_deletion(
     if is_in_store(target) {
         return Err(Error::Invalid(format!("{} is a part of a store", target.display())));
     }
-    let is_saved_folder = node.is_directory() && snapshot.paths().iter().any(|source| is_within(top, source));
+    let is_saved_folder = node.is_directory() && snapshot.covers(top);
     let real = fs::path(top).canonicalize().ok().zip(target.canonicalize().ok());
     Err(Error::Refused(match () {
         () if snapshot.is_incomplete() && !options.allow_incomplete && !options.dry_run => {
